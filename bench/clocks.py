@@ -1,0 +1,166 @@
+"""How a call is timed on each device, and how fast that device copies. Times are in seconds."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import statistics
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import torch
+
+Call = Callable[[], Any]
+
+
+class CpuClock:
+    _BUDGET_SECONDS = 0.25
+    _MIN_ROUNDS = 3
+    _MAX_ROUNDS = 200
+    # Noise doesn't matter to a call this slow, so one round is enough.
+    _SLOW_SECONDS = 1.0
+    # Longer than OpenMP and OpenCV keep idle threads spinning.
+    _SETTLE_SECONDS = 0.05
+    _COPY_BYTES = 256 << 20
+
+    def samples(self, call: Call) -> list[float]:
+        time.sleep(self._SETTLE_SECONDS)
+        seconds: list[float] = []
+        while len(seconds) < self._MAX_ROUNDS:
+            start = time.perf_counter()
+            result = call()
+            seconds.append(time.perf_counter() - start)
+            del result
+            enough = len(seconds) >= self._MIN_ROUNDS and sum(seconds) >= self._BUDGET_SECONDS
+            if enough or min(seconds) >= self._SLOW_SECONDS:
+                break
+        return seconds
+
+    def copy_bandwidth(self) -> float:
+        """Bytes read plus written per second, by the faster of PyTorch's copy and memcpy."""
+        source = torch.ones(self._COPY_BYTES // 4)
+        target = torch.ones_like(source)
+        threads = torch.get_num_threads()
+        sources = np.array_split(source.numpy(), threads)
+        targets = np.array_split(target.numpy(), threads)
+        with ThreadPoolExecutor(threads) as pool:
+            copies: list[Call] = [
+                lambda: target.copy_(source),
+                lambda: list(pool.map(np.copyto, targets, sources)),
+            ]
+            seconds = min(statistics.median(self.samples(copy)) for copy in copies)
+        return 2 * self._COPY_BYTES / seconds
+
+    def launch_seconds(self) -> float:
+        return 0.0
+
+
+class CudaClock:
+    _ROUNDS = 11
+    _COPY_BYTES = 1 << 30
+    # Above any GPU's clock rate, so that a spin lasts at least as long as asked.
+    _CYCLES_PER_SECOND = 3e9
+    # Host time that a round needs besides the call: a flush and two events.
+    _ROUND_HOST_SECONDS = 100e-6
+
+    def __init__(self) -> None:
+        cache_bytes = torch.cuda.get_device_properties(0).L2_cache_size
+        self._eviction_buffer = torch.ones(5 * cache_bytes // 4, device="cuda")
+        self._empty_cache()
+
+    def _empty_cache(self) -> None:
+        # Read, not written: dirty lines would be written back during the timed call.
+        self._eviction_buffer.sum()
+
+    def samples(self, call: Call) -> list[float]:
+        """Time between two events, behind enough queued work to hide the host's share."""
+        call()
+        torch.cuda.synchronize()
+        begin = time.perf_counter()
+        call()
+        head_start = 2 * (time.perf_counter() - begin) + self._ROUND_HOST_SECONDS
+        rounds = []
+        for _ in range(self._ROUNDS):
+            start, end = _event(), _event()
+            _spin(int(head_start * self._CYCLES_PER_SECOND))
+            self._empty_cache()
+            start.record()
+            call()
+            end.record()
+            rounds.append((start, end))
+        torch.cuda.synchronize()
+        return [start.elapsed_time(end) / 1e3 for start, end in rounds]
+
+    def foreign_samples(self, call: Call, wait: Callable[[Any], object]) -> tuple[list[float], str]:
+        """Time work on a stream that takes no events of ours, and say how it was done.
+
+        Kernel times leave out launch gaps and the events' own cost, which favours the peer by a
+        few microseconds.
+        """
+        seconds = self._profiled_samples(lambda: wait(call()))
+        if len(seconds) > self._ROUNDS // 2:
+            return seconds, "timed as the sum of its kernels (CUPTI), with an empty L2 cache"
+        return self._queued_samples(call, wait), "timed over queued calls, with a warm L2 cache"
+
+    def _profiled_samples(self, call_and_wait: Call) -> list[float]:
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+            for _ in range(self._ROUNDS):
+                self._empty_cache()
+                torch.cuda.synchronize()
+                call_and_wait()
+        events = [event for event in profile.events() or () if event.device_type.name == "CUDA"]
+        events.sort(key=lambda event: event.time_range.start)
+        # The only PyTorch kernels are the cache flushes, and they separate the rounds.
+        our_streams = {event.device_resource_id for event in events if "at::native" in event.name}
+        runs = itertools.groupby(events, lambda event: event.device_resource_id in our_streams)
+        return [
+            sum(event.time_range.elapsed_us() for event in run) / 1e6
+            for is_flush, run in runs
+            if not is_flush
+        ]
+
+    def _queued_samples(self, call: Call, wait: Callable[[Any], object]) -> list[float]:
+        def elapsed(calls: int) -> float:
+            start = time.perf_counter()
+            for _ in range(calls - 1):
+                call()
+            wait(call())
+            return time.perf_counter() - start
+
+        # The difference cancels the latency of the first launch and of the wait.
+        return [(elapsed(self._ROUNDS + 1) - elapsed(1)) / self._ROUNDS for _ in range(5)]
+
+    def wall_seconds(self, call: Call) -> float:
+        """Time per call in a loop, host included."""
+        calls = 1000
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        for _ in range(calls):
+            call()
+        torch.cuda.synchronize()
+        return (time.perf_counter() - start) / calls
+
+    def copy_bandwidth(self) -> float:
+        """Bytes read plus written per second."""
+        source = torch.rand(self._COPY_BYTES // 4, device="cuda")
+        target = torch.empty_like(source)
+        return 2 * self._COPY_BYTES / statistics.median(self.samples(lambda: target.copy_(source)))
+
+    def launch_seconds(self) -> float:
+        return statistics.median(self.samples(lambda: _spin(0)))
+
+
+def _event() -> Any:
+    return torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+
+
+def _spin(cycles: int) -> None:
+    torch.cuda._sleep(cycles)  # type: ignore[no-untyped-call]
+
+
+@functools.cache
+def clock_for(device: str) -> CpuClock | CudaClock:
+    return CudaClock() if device == "cuda" else CpuClock()

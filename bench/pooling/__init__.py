@@ -1,0 +1,1 @@
+"""The pooling rows, and one module for each of their peers."""

@@ -1,0 +1,85 @@
+"""The named pooling cases, and which peers run each function."""
+
+from __future__ import annotations
+
+import functools
+import math
+from dataclasses import replace
+
+import torch
+
+from bench.pooling.case import Case
+from bench.pooling.workload import OPERANDS, PoolingWorkload
+from bench.rows import Peer, Row
+
+_RESNET = Case("resnet", (128, 64, 112, 112), 3, 2, 1)
+_UNET3D = Case("unet3d", (2, 32, 128, 128, 128), 2, 2, 0)
+_I3D = Case("i3d", (8, 192, 32, 28, 28), 3, 1, 1)
+
+CASES = (
+    _RESNET,
+    replace(_RESNET, dtype=torch.bfloat16),
+    replace(_RESNET, dtype=torch.bfloat16, channels_last=True),
+    Case("vgg", (32, 64, 224, 224), 2, 2, 0),
+    Case("sppf", (128, 512, 20, 20), 5, 1, 2, torch.float16),
+    Case("centernet", (32, 80, 128, 128), 3, 1, 1),
+    _UNET3D,
+    replace(_UNET3D, dtype=torch.float16, channels_last=True),
+    Case("resnet3d", (8, 64, 32, 56, 56), 3, 2, 1, torch.float16),
+    _I3D,
+    replace(_I3D, dtype=torch.float16, channels_last=True),
+)
+
+_TORCH = Peer("PyTorch", "bench.pooling.torch_eager")
+_TORCH_COMPILE = Peer("torch.compile", "bench.pooling.torch_compiled", compile_processes=11)
+_CUDNN = Peer("cuDNN", "bench.pooling.cudnn")
+_XLA = Peer("XLA", "bench.pooling.xla", compile_processes=1)
+_CUPY = Peer("CuPy", "bench.pooling.ndimage", compile_processes=1)
+_ONNX_RUNTIME = Peer("ONNX Runtime", "bench.pooling.onnx_runtime")
+_NUMPY = Peer("NumPy", "bench.pooling.numpy_slices")
+_SCIPY = Peer("SciPy", "bench.pooling.ndimage")
+_OPENCV = Peer("OpenCV", "bench.pooling.opencv")
+
+
+def rows(device: str) -> list[Row]:
+    cases = CASES if device == "cuda" else [_quarter_of_the_planes(case) for case in CASES]
+    named = [_row(function, case, device) for case in cases for function in OPERANDS]
+    small = _row("max_pool", Case("8x8", (1, 1, 8, 8), 2, 2, 0), device)
+    return [*named, replace(small, function="small_call", family="", peers=(_TORCH,))]
+
+
+def _quarter_of_the_planes(case: Case) -> Case:
+    batch, channels, *spatial = case.shape
+    batch_share = math.gcd(batch, 4)
+    return replace(case, shape=(batch // batch_share, channels * batch_share // 4, *spatial))
+
+
+def _row(function: str, case: Case, device: str) -> Row:
+    return Row(
+        function,
+        case.name,
+        _moved_bytes(function, case),
+        functools.partial(PoolingWorkload, function, case, device),
+        _peers(function, case, device),
+        family="all max functions" if function.startswith("max_pool") else "",
+    )
+
+
+def _moved_bytes(function: str, case: Case) -> int:
+    full, pooled = math.prod(case.shape), math.prod(case.pooled_shape)
+    size = case.dtype.itemsize
+    sizes = {"x": full * size, "dx": full * size, "y": pooled * size, "dy": pooled * size}
+    sizes["index"] = pooled * torch.int64.itemsize
+    inputs, outputs = OPERANDS[function]
+    return sum(sizes[name] for name in inputs + outputs)
+
+
+def _peers(function: str, case: Case, device: str) -> tuple[Peer, ...]:
+    is_filter = case.stride == 1 and function in ("max_pool", "avg_pool")
+    if device == "cuda":
+        applies = {_CUDNN: "argmax" not in function, _CUPY: is_filter}
+        candidates = [_TORCH, _TORCH_COMPILE, _CUDNN, _XLA, _CUPY]
+    else:
+        applies = {_ONNX_RUNTIME: "grad" not in function, _SCIPY: is_filter, _OPENCV: is_filter}
+        candidates = [_TORCH, _ONNX_RUNTIME, _NUMPY, _SCIPY, _OPENCV]
+    return tuple(peer for peer in candidates if applies.get(peer, True))
