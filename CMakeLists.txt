@@ -1,0 +1,51 @@
+cmake_minimum_required(VERSION 3.25)
+project(pyops VERSION 0.1.0 LANGUAGES CXX)
+
+set(PYOPS_CUDA AUTO CACHE STRING "AUTO (if nvcc is found), ON, OFF or EMULATED (for tests)")
+option(PYOPS_WERROR "Treat warnings as errors" OFF)
+
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+set(CMAKE_CXX_VISIBILITY_PRESET hidden)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_COMPILE_WARNING_AS_ERROR ${PYOPS_WERROR})
+
+if(PYOPS_CUDA STREQUAL "AUTO")
+  include(CheckLanguage)
+  check_language(CUDA)
+endif()
+if(PYOPS_CUDA STREQUAL "ON" OR (PYOPS_CUDA STREQUAL "AUTO" AND CMAKE_CUDA_COMPILER))
+  if(NOT DEFINED CMAKE_CUDA_ARCHITECTURES AND NOT DEFINED ENV{CUDAARCHS})
+    # The GPUs present; where there is none, Hopper, with PTX for later ones.
+    execute_process(COMMAND nvidia-smi -L RESULT_VARIABLE gpu_query OUTPUT_QUIET ERROR_QUIET)
+    if(gpu_query EQUAL 0)
+      set(CMAKE_CUDA_ARCHITECTURES native)
+    else()
+      set(CMAKE_CUDA_ARCHITECTURES 90)
+    endif()
+  endif()
+  enable_language(CUDA)
+  find_package(CUDAToolkit REQUIRED)
+endif()
+
+include_directories(native native/include)
+# As a flag, because CMake 3.25.1 knows no C++20 for nvcc.
+add_compile_options(-std=c++20)
+# Fused multiply-adds would make a sum depend on the instruction set and on inlining.
+add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>")
+
+file(GLOB host_sources CONFIGURE_DEPENDS
+     native/api/*.cpp native/ops/*.cpp native/registry/*.cpp native/common/*.cpp)
+add_library(pyops SHARED ${host_sources})
+target_compile_definitions(pyops PRIVATE PYOPS_VERSION="${PROJECT_VERSION}")
+target_link_options(pyops PRIVATE
+                    "LINKER:--version-script=${PROJECT_SOURCE_DIR}/native/exports.map"
+                    "LINKER:--no-undefined")
+
+add_subdirectory(native/cpu)
+add_subdirectory(native/cuda)
+
+install(TARGETS pyops LIBRARY DESTINATION lib)
+install(FILES native/include/pyops.h DESTINATION include)

@@ -1,0 +1,11 @@
+#include "cpu/kernels.h"
+
+namespace pyops::cpu {
+
+KernelList kernels() {
+  KernelList list(/*on_gpu=*/false);
+  add_reference_kernels(list);
+  return list;
+}
+
+}  // namespace pyops::cpu

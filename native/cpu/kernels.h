@@ -1,0 +1,13 @@
+#pragma once
+
+#include "common/kernel.h"
+
+namespace pyops::cpu {
+
+// Every CPU kernel, in the order tried.
+KernelList kernels();
+
+// One per file of kernels.
+void add_reference_kernels(KernelList& list);
+
+}  // namespace pyops::cpu

@@ -1,0 +1,15 @@
+file(GLOB cuda_sources CONFIGURE_DEPENDS *.cpp *.cu)
+list(FILTER cuda_sources EXCLUDE REGEX "absent\\.cpp$")
+
+if(PYOPS_CUDA STREQUAL "EMULATED")
+  add_subdirectory(${PROJECT_SOURCE_DIR}/tests/emulator emulator)
+elseif(CMAKE_CUDA_COMPILER_LOADED)
+  add_library(pyops_cuda OBJECT ${cuda_sources})
+  set_target_properties(pyops_cuda PROPERTIES CUDA_VISIBILITY_PRESET hidden)
+  target_compile_options(pyops_cuda PRIVATE
+                         "$<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>")
+  target_link_libraries(pyops_cuda PUBLIC CUDA::cudart_static)
+else()
+  add_library(pyops_cuda OBJECT absent.cpp)
+endif()
+target_link_libraries(pyops PRIVATE pyops_cuda)

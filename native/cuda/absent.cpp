@@ -1,0 +1,30 @@
+// Stands in for this folder in a build without CUDA.
+#include "common/error.h"
+#include "cuda/kernels.h"
+#include "cuda/runtime.h"
+
+namespace pyops::cuda {
+namespace {
+
+[[noreturn]] void absent() {
+  fail(PYOPS_ERROR_DEVICE,
+       "this build of pyops has no CUDA kernels; install it again with nvcc on the PATH");
+}
+
+}  // namespace
+
+KernelList kernels() { return KernelList(/*on_gpu=*/true); }
+int device_count() { absent(); }
+pyops_gpu_info describe(pyops_device /*device*/) { absent(); }
+void require_kernels_on(pyops_device /*device*/) { absent(); }
+DeviceScope::DeviceScope(pyops_device /*device*/) { absent(); }
+DeviceScope::~DeviceScope() = default;
+void* allocate(pyops_device /*device*/, size_t /*bytes*/, void* /*stream*/) { absent(); }
+void release(void* /*memory*/, void* /*stream*/) { absent(); }
+void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/, void* /*stream*/) { absent(); }
+void stream_wait(void* /*waiter*/, void* /*producer*/) { absent(); }
+bool is_capturing(void* /*stream*/) { absent(); }
+void synchronize() { absent(); }
+uint64_t* create_status_words(size_t /*count*/) { absent(); }
+
+}  // namespace pyops::cuda

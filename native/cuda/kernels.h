@@ -1,0 +1,13 @@
+#pragma once
+
+#include "common/kernel.h"
+
+namespace pyops::cuda {
+
+// Every CUDA kernel, in the order tried; none in a build without CUDA.
+KernelList kernels();
+
+// One per file of kernels.
+void add_reference_kernels(KernelList& list);
+
+}  // namespace pyops::cuda

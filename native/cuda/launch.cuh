@@ -1,0 +1,48 @@
+// The one way that kernels are launched.
+#pragma once
+
+#include "common/portable.h"
+#include "cuda/check.h"
+
+namespace pyops::cuda {
+
+inline constexpr int kWarpSize = 32;
+inline constexpr unsigned kAllLanes = 0xffffffffU;
+
+struct Grid {
+  int64_t blocks;  // below 2^31
+  int threads;
+  int shared_bytes = 0;
+};
+
+// For kernels that stride over `items` by the size of their grid.
+inline Grid strided_grid(int64_t items, int threads) {
+  return {lesser<int64_t>(ceil_div<int64_t>(items, threads), 1 << 20), threads};
+}
+
+template <class... Parameters, class... Arguments>
+void launch(void (*kernel)(Parameters...), const Grid& grid, void* stream,
+            const Arguments&... arguments) {
+  cudaLaunchConfig_t config{};
+  config.gridDim = dim3(static_cast<unsigned>(grid.blocks));
+  config.blockDim = dim3(grid.threads);
+  config.dynamicSmemBytes = grid.shared_bytes;
+  config.stream = static_cast<cudaStream_t>(stream);
+  check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
+}
+
+// The block's dynamic shared memory.
+extern __shared__ uint4 dynamic_shared[];
+
+template <class T>
+__device__ __forceinline__ T* shared_at(int byte_offset) {
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(dynamic_shared) + byte_offset);
+}
+
+__device__ __forceinline__ int64_t global_thread() {
+  return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
+}
+
+__device__ __forceinline__ int64_t global_threads() { return int64_t{gridDim.x} * blockDim.x; }
+
+}  // namespace pyops::cuda

@@ -1,0 +1,56 @@
+// Plain CUDA kernels, which accept every valid problem.
+#include "common/copy_problem.h"
+#include "common/pool_kernels.h"
+#include "common/pool_plain.h"
+#include "cuda/kernels.h"
+#include "cuda/launch.cuh"
+#include "cuda/scatter_plain.h"
+
+namespace pyops::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+template <class T>
+__global__ void pool_plainly(const PoolProblem problem, const T* x, T* y, void* index) {
+  for (int64_t i = global_thread(); i < problem.output_count(); i += global_threads()) {
+    pool_one(problem, x, y, index, i);
+  }
+}
+
+Prepared prepare_forward(const PoolProblem& problem, pyops_device /*device*/) {
+  return visit_ordered(problem.dtype, [&]<class T>(T) {
+    return Launch{[problem](const Call& call) {
+      launch(pool_plainly<T>, strided_grid(problem.output_count(), kThreads), call.stream, problem,
+             static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]),
+             problem.index_bytes > 0 ? call.data[2] : nullptr);
+    }};
+  });
+}
+
+template <class T>
+__global__ void copy_plainly(const CopyProblem problem, const T* source, T* destination) {
+  for (int64_t i = global_thread(); i < problem.count(); i += global_threads()) {
+    problem.copy_one(source, destination, i);
+  }
+}
+
+Prepared prepare_copy(const CopyProblem& problem, pyops_device /*device*/) {
+  return visit_unsigned(problem.element_bytes, [&]<class T>(T) {
+    return Launch{[problem](const Call& call) {
+      launch(copy_plainly<T>, strided_grid(problem.count(), kThreads), call.stream, problem,
+             static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]));
+    }};
+  });
+}
+
+}  // namespace
+
+const void* probe_kernel() { return reinterpret_cast<const void*>(copy_plainly<uint8_t>); }
+
+void add_reference_kernels(KernelList& list) {
+  add_pool_kernels(list, "reference", {prepare_forward, prepare_plain_scatter});
+  list.add<CopyProblem>(kStridedCopy, "reference", prepare_copy);
+}
+
+}  // namespace pyops::cuda

@@ -1,0 +1,227 @@
+/* The whole C ABI of pyops (C99).
+ *
+ * Every operator takes the same four steps:
+ *   create  name and attributes                      -> pyops_operator
+ *   infer   input shapes and dtypes                  -> output shapes and dtypes (optional)
+ *   plan    the same, with strides and a device      -> pyops_plan
+ *   run     plan, data pointers, workspace, stream   -> results
+ *
+ * A function that can fail returns a pyops_status and leaves its message in pyops_last_error().
+ * Operators and plans are immutable, so any number of threads may share them.
+ */
+#ifndef PYOPS_H_
+#define PYOPS_H_
+
+#include <stdint.h>
+
+#define PYOPS_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define PYOPS_ABI_VERSION 1
+#define PYOPS_MAX_RANK 8
+#define PYOPS_MAX_SPATIAL_AXES 3
+#define PYOPS_MAX_OPERANDS 16 /* inputs and outputs together */
+
+/* ---- Errors and versions ---- */
+
+typedef int32_t pyops_status;
+enum {
+  PYOPS_OK = 0,
+  PYOPS_ERROR_TYPE = 1,        /* a dtype or kind of attribute that the operator doesn't take */
+  PYOPS_ERROR_VALUE = 2,       /* a bad shape, value or pointer */
+  PYOPS_ERROR_INDEX = 3,       /* an index outside its plane or window */
+  PYOPS_ERROR_MEMORY = 4,      /* out of host or device memory */
+  PYOPS_ERROR_DEVICE = 5,      /* no such GPU, or a CUDA failure */
+  PYOPS_ERROR_UNSUPPORTED = 6, /* the call is valid, but the kernels tried declined it */
+  PYOPS_ERROR_INTERNAL = 7
+};
+
+/* The message of this thread's last failure. Valid until its next one. */
+PYOPS_API const char* pyops_last_error(void);
+/* The PYOPS_ABI_VERSION that the library was built with. */
+PYOPS_API int32_t pyops_abi_version(void);
+PYOPS_API const char* pyops_version(void);
+
+/* ---- Tensors ---- */
+
+typedef int32_t pyops_dtype;
+enum {
+  PYOPS_BOOL = 0, /* one byte; any value but 0 is true */
+  PYOPS_INT8 = 1,
+  PYOPS_INT16 = 2,
+  PYOPS_INT32 = 3,
+  PYOPS_INT64 = 4,
+  PYOPS_UINT8 = 5,
+  PYOPS_UINT16 = 6,
+  PYOPS_UINT32 = 7,
+  PYOPS_UINT64 = 8,
+  PYOPS_FLOAT16 = 9,
+  PYOPS_BFLOAT16 = 10,
+  PYOPS_FLOAT32 = 11,
+  PYOPS_FLOAT64 = 12,
+  PYOPS_COMPLEX64 = 13,
+  PYOPS_COMPLEX128 = 14
+};
+
+/* Describes an array, without its address. Elements are in native byte order. */
+typedef struct pyops_tensor {
+  pyops_dtype dtype;
+  int32_t rank;
+  int64_t shape[PYOPS_MAX_RANK];
+  int64_t strides[PYOPS_MAX_RANK]; /* in bytes; an input's may be zero, anyone's negative */
+  int64_t unaligned; /* non-zero if the address may not be a multiple of the element size */
+} pyops_tensor;
+
+/* The GPUs are 0, 1, ... as CUDA counts them. */
+typedef int32_t pyops_device;
+enum { PYOPS_CPU = -1 };
+
+/* ---- Create ---- */
+
+typedef int32_t pyops_attribute_kind;
+enum {
+  PYOPS_ATTRIBUTE_INT = 0,   /* ints[0]; also a flag, as 0 or 1 */
+  PYOPS_ATTRIBUTE_INTS = 1,  /* ints[0 .. count) */
+  PYOPS_ATTRIBUTE_PAIRS = 2, /* `count` (before, after) pairs: ints[0 .. 2 * count) */
+  PYOPS_ATTRIBUTE_TEXT = 3   /* text */
+};
+
+/* Names and defaults are those of the Python function's arguments. */
+typedef struct pyops_attribute {
+  const char* name;
+  pyops_attribute_kind kind;
+  int32_t count;
+  const int64_t* ints;
+  const char* text;
+} pyops_attribute;
+
+typedef struct pyops_operator pyops_operator;
+
+/* Keeps no pointer to its arguments. */
+PYOPS_API pyops_status pyops_operator_create(const char* name, const pyops_attribute* attributes,
+                                             int32_t attribute_count, pyops_operator** op);
+/* Accepts NULL. */
+PYOPS_API void pyops_operator_destroy(pyops_operator* op);
+
+/* ---- Infer ---- */
+
+typedef struct pyops_inference {
+  int32_t output_count;
+  int32_t spatial_axes;                       /* 0 for an operator without padding */
+  int64_t padding[PYOPS_MAX_SPATIAL_AXES][2]; /* (before, after), with words resolved */
+  pyops_tensor outputs[PYOPS_MAX_OPERANDS];   /* in C order */
+} pyops_inference;
+
+/* Reads only the dtypes and shapes of the inputs, and touches no device. */
+PYOPS_API pyops_status pyops_infer(const pyops_operator* op, const pyops_tensor* inputs,
+                                   int32_t input_count, pyops_inference* inference);
+
+/* ---- Plan ---- */
+
+typedef struct pyops_request {
+  const pyops_tensor* inputs;
+  int32_t input_count;
+  int32_t output_count;        /* 0 lets the plan choose dense strides for the outputs */
+  const pyops_tensor* outputs; /* else the caller's own, which must not overlap themselves */
+  const char* kernel;          /* NULL for the first kernel that accepts, else only this one */
+  pyops_device device;
+} pyops_request;
+
+typedef struct pyops_plan pyops_plan;
+
+/* The pointers belong to the plan. */
+typedef struct pyops_plan_info {
+  const char* kernel;
+  const pyops_tensor* outputs;
+  int64_t workspace_bytes;
+  int32_t output_count;
+  int32_t checks_indices; /* non-zero if a run can record a bad index */
+} pyops_plan_info;
+
+/* The plan holds no data pointer and outlives the operator. */
+PYOPS_API pyops_status pyops_plan_create(const pyops_operator* op, const pyops_request* request,
+                                         pyops_plan** plan);
+PYOPS_API pyops_status pyops_plan_describe(const pyops_plan* plan, pyops_plan_info* info);
+/* Accepts NULL. GPU work that is already queued is unaffected. */
+PYOPS_API void pyops_plan_destroy(pyops_plan* plan);
+/* One line for each of the operator's kernels: chosen, or why not. The text is valid until this
+ * thread's next call of this function. */
+PYOPS_API pyops_status pyops_explain(const pyops_operator* op, const pyops_request* request,
+                                     const char** text);
+
+/* ---- Run ---- */
+
+typedef struct pyops_context {
+  void* workspace; /* on the plan's device, at any alignment; one run may use it at a time */
+  int64_t workspace_bytes;
+  void* stream;          /* GPU: a cudaStream_t; NULL is the legacy default stream */
+  uint64_t* status_word; /* GPU: where to record a bad index; NULL skips it unrecorded */
+  int64_t threads;       /* CPU: at most this many; 1 is the caller alone; 0 is the default */
+} pyops_context;
+
+/* `data` holds the address of element [0, ..., 0] of each input, then of each output. Outputs
+ * must overlap no other operand. A NULL context is one of zeros.
+ *
+ * On a GPU this only queues work: it never allocates or waits, so a CUDA graph can capture it, and
+ * it leaves the current device as it was. On the CPU a bad index is PYOPS_ERROR_INDEX at once. */
+PYOPS_API pyops_status pyops_run(const pyops_plan* plan, void* const* data,
+                                 const pyops_context* context);
+
+/* If a kernel has recorded a bad index in the word, clears it and gives PYOPS_ERROR_INDEX with a
+ * message that names the operator. Doesn't wait. */
+PYOPS_API pyops_status pyops_status_word_check(uint64_t* word);
+
+/* ---- The registry ---- */
+
+/* Names live as long as the library. Each listing gives NULL past its end. */
+PYOPS_API const char* pyops_operator_name(int32_t position);
+/* The operator's kernels in the order tried. `on_gpu` may be NULL. */
+PYOPS_API const char* pyops_kernel_name(const char* operator_name, int32_t position,
+                                        int32_t* on_gpu);
+
+/* ---- The CPU ---- */
+
+/* "avx512", "avx2" or "baseline". */
+PYOPS_API const char* pyops_simd_level(void);
+/* The process-wide default; it starts as OpenMP's. */
+PYOPS_API pyops_status pyops_set_num_threads(int64_t threads);
+PYOPS_API int32_t pyops_get_num_threads(void);
+
+/* ---- GPUs, for callers with no CUDA runtime of their own ---- */
+
+typedef struct pyops_gpu_info {
+  char name[256];
+  int64_t memory_bytes;
+  int32_t compute_capability; /* 90 for 9.0 */
+} pyops_gpu_info;
+
+/* With no usable GPU, gives PYOPS_ERROR_DEVICE and the reason. */
+PYOPS_API pyops_status pyops_gpu_count(int32_t* count);
+PYOPS_API pyops_status pyops_gpu_describe(pyops_device device, pyops_gpu_info* info);
+/* Allocation and release are ordered on the stream. */
+PYOPS_API pyops_status pyops_gpu_allocate(pyops_device device, int64_t bytes, void* stream,
+                                          void** memory);
+PYOPS_API pyops_status pyops_gpu_free(pyops_device device, void* memory, void* stream);
+/* Copies between host and GPU memory, either way, on the stream, and waits for it. */
+PYOPS_API pyops_status pyops_gpu_copy(pyops_device device, void* destination, const void* source,
+                                      int64_t bytes, void* stream);
+/* Later work on `waiter` starts after the work now queued on `producer`. Does nothing while
+ * `waiter` is being captured: a graph can't depend on work outside it. */
+PYOPS_API pyops_status pyops_gpu_stream_wait(pyops_device device, void* waiter, void* producer);
+PYOPS_API pyops_status pyops_gpu_is_capturing(pyops_device device, void* stream,
+                                              int32_t* capturing);
+/* Waits for all work on the GPU. */
+PYOPS_API pyops_status pyops_gpu_synchronize(pyops_device device);
+/* Zeroed words that the host and every GPU can reach. They last until the process ends, since a
+ * captured graph may write to one at any time. */
+PYOPS_API pyops_status pyops_status_words_create(pyops_device device, int32_t count,
+                                                 uint64_t** words);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif /* PYOPS_H_ */

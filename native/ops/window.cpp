@@ -1,0 +1,112 @@
+#include "ops/window.h"
+
+namespace pyops {
+namespace {
+
+bool is_empty(const Axis& axis, int64_t window) {
+  if (axis.start(window) >= axis.input) return true;
+  const Range<int64_t> taps = axis.taps(window);
+  return taps.begin >= taps.end;
+}
+
+// The first window found to hold no input element, or -1.
+int64_t find_empty_window(const Axis& axis) {
+  if (is_empty(axis, axis.output - 1)) return axis.output - 1;
+  // Between the ends only dilation can step over the input. Where the taps land repeats with the
+  // window, and just `input` landings are good, so one more than that settles it.
+  const int64_t suspects = axis.dilation > axis.input ? lesser(axis.output, axis.input + 1) : 1;
+  for (int64_t window = 0; window < suspects; ++window) {
+    if (is_empty(axis, window)) return window;
+  }
+  return -1;
+}
+
+}  // namespace
+
+Window::Window(Attributes& attributes)
+    : kernel_(attributes.required_per_axis("kernel_size", 1)),
+      stride_(attributes.per_axis("stride", 1).value_or(kernel_)),
+      dilation_(attributes.per_axis("dilation", 1).value_or(PerAxis{{1}})),
+      ceil_mode_(attributes.flag("ceil_mode")),
+      channels_last_(attributes.flag("channels_last")) {
+  if (attributes.is_text("padding")) {
+    padding_ = static_cast<Padding>(
+        attributes.choice("padding", {"valid", "same", "same_upper", "same_lower"}));
+    ceil_mode_ = false;
+  } else {
+    margins_ = attributes.margins("padding");
+  }
+  check_axis_count("kernel_size", kernel_);
+  if (!kernel_.bare) check_entries(static_cast<int>(kernel_.values.size()));
+}
+
+void Window::check_entries(int axes) const {
+  require_axes("stride", stride_, axes);
+  require_axes("dilation", dilation_, axes);
+  require_axes("padding", margins_.before, axes);
+}
+
+Axis Window::resolve(int spatial_axis, int64_t input) const {
+  Axis axis{.input = input,
+            .kernel = kernel_[spatial_axis],
+            .stride = stride_[spatial_axis],
+            .dilation = kernel_[spatial_axis] > 1 ? dilation_[spatial_axis] : 1,
+            .pad_before = margins_.before[spatial_axis],
+            .pad_after = margins_.after[spatial_axis]};
+  const auto refuse = [&](const std::string& rule) {
+    fail(PYOPS_ERROR_VALUE, "on spatial axis ", spatial_axis, " of size ", input,
+         ", kernel_size=", axis.kernel, ", stride=", axis.stride, ", padding=(", axis.pad_before,
+         ", ", axis.pad_after, ") and dilation=", axis.dilation, " ", rule);
+  };
+  if (axis.kernel - 1 >= kSizeLimit / axis.dilation) refuse("span 2^60 cells or more");
+  if (padding_ == Padding::kExplicit || padding_ == Padding::kValid) {
+    const int64_t room = input + axis.pad_before + axis.pad_after - axis.extent() +
+                         (ceil_mode_ ? axis.stride - 1 : 0);
+    axis.output = room < 0 ? 0 : room / axis.stride + 1;
+    if (ceil_mode_ && axis.output > 0 && axis.start(axis.output - 1) >= input) --axis.output;
+  } else {
+    axis.output = ceil_div(input, axis.stride);
+    const auto total = greater<int64_t>((axis.output - 1) * axis.stride + axis.extent() - input, 0);
+    axis.pad_before = (total + (padding_ == Padding::kSameLower ? 1 : 0)) / 2;
+    axis.pad_after = total - axis.pad_before;
+  }
+  if (axis.output < 1) refuse("leave no output: the window must fit the padded input");
+  if (const int64_t window = find_empty_window(axis); window >= 0) {
+    refuse(concat("leave window ", window, " empty: every window must hold an input element"));
+  }
+  // With one window the stride means nothing, and kernels needn't cope with a huge one.
+  if (axis.output == 1) axis.stride = axis.extent();
+  return axis;
+}
+
+Geometry Window::over(std::span<const int64_t> shape) const {
+  Geometry geometry{find_spatial_axes("kernel_size", kernel_, channels_last_, shape), {}};
+  check_entries(geometry.spatial.count);
+  for (int a = 0; a < geometry.spatial.count; ++a) {
+    geometry.axes[a] = resolve(a, shape[geometry.spatial.first + a]);
+  }
+  return geometry;
+}
+
+Tensor Geometry::pooled(const Tensor& input, pyops_dtype dtype) const {
+  Tensor output = input;
+  for (int a = 0; a < spatial.count; ++a) output.shape[spatial.first + a] = axes[a].output;
+  return make_tensor("the result", dtype, shape_of(output));
+}
+
+PoolProblem Geometry::problem(const Tensor& input, const AxisOrder& order) const {
+  PoolProblem problem;
+  problem.dtype = input.dtype;
+  int placed = 0;
+  for (int i = 0; i < input.rank; ++i) {
+    const int axis = order[i];
+    if (spatial.holds(axis)) {
+      problem.axis[kSpatialAxes - spatial.count + placed++] = axes[axis - spatial.first];
+    } else {
+      (placed == 0 ? problem.outer : problem.inner) *= input.shape[axis];
+    }
+  }
+  return problem;
+}
+
+}  // namespace pyops
