@@ -1,0 +1,51 @@
+"""What pyops needs to know about an array library."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from pyops._plan import Layout, Output, Plan
+
+
+class ForeignArrayError(Exception):
+    """An adapter was shown an array of another library."""
+
+
+class Adapter(ABC):
+    """`inspect` and `run` are on the path of every call; the rest serve new plans and `out=`."""
+
+    kind: str  # for messages
+
+    @abstractmethod
+    def inspect(
+        self, function: str, arrays: Sequence[Any]
+    ) -> tuple[list[Any], list[Any], list[int]]:
+        """The arrays as they will be read, values that determine their layouts, and addresses."""
+
+    @abstractmethod
+    def check_writable(self, function: str, array: Any) -> None:
+        """Raises unless results can be written straight into the array."""
+
+    @abstractmethod
+    def layout(self, function: str, array: Any) -> Layout:
+        """Of an array that `inspect` gave."""
+
+    @abstractmethod
+    def dtype_named(self, name: str) -> Any: ...
+
+    @abstractmethod
+    def allocator(self, output: Output, device: int) -> Callable[..., Any]:
+        """What `run` calls to make this result."""
+
+    @abstractmethod
+    def run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        addresses: list[int],
+        stream: Any,
+    ) -> Sequence[Any]:
+        """Gives `out`, or new results. `addresses` covers the inputs and `out`."""

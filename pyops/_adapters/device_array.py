@@ -1,0 +1,67 @@
+"""pyops's own GPU arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._device_array import DeviceArray, allocate
+from pyops._gpu_memory import DEFAULT_STREAM, GpuMemory
+from pyops._host_array import numpy_dtype
+from pyops._plan import Layout, Output, Plan
+
+
+class DeviceArrayAdapter(Adapter):
+    kind = "DeviceArray"
+
+    def inspect(
+        self, function: str, arrays: Sequence[Any]
+    ) -> tuple[list[Any], list[Any], list[int]]:
+        key: list[Any] = []
+        addresses = []
+        for array in arrays:
+            if type(array) is not DeviceArray:
+                raise ForeignArrayError
+            misalignment = array._ptr & array._dtype.itemsize - 1
+            key += array._shape, array._strides, array._dtype, misalignment, array._memory.device
+            addresses.append(array._ptr)
+        return list(arrays), key, addresses
+
+    def check_writable(self, function: str, array: Any) -> None:
+        """Every DeviceArray is."""
+
+    def layout(self, function: str, array: Any) -> Layout:
+        unaligned = bool(array.ptr & array.dtype.itemsize - 1)
+        return Layout(array.dtype.name, array.shape, array.strides, unaligned, array._memory.device)
+
+    def dtype_named(self, name: str) -> Any:
+        return numpy_dtype(name)
+
+    def allocator(self, output: Output, device: int) -> Callable[..., Any]:
+        return partial(allocate, device, output.shape, output.dtype, output.strides)
+
+    def run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        addresses: list[int],
+        stream: Any,
+    ) -> Sequence[Any]:
+        stream = stream or DEFAULT_STREAM
+        for array in inputs:
+            array._memory.before_reading(stream)
+        if out is None:
+            out = [make(stream) for make in plan._allocators]
+            addresses += [array._ptr for array in out]
+        else:
+            for array in out:
+                array._memory.before_writing(stream)
+        if plan.workspace_bytes:
+            workspace = GpuMemory(plan._device, plan.workspace_bytes, stream)
+            plan._run(addresses, workspace.address, stream.handle)
+        else:
+            plan._run(addresses, 0, stream.handle)
+        return out

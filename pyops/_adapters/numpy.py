@@ -1,0 +1,83 @@
+"""NumPy arrays and lists."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyops._abi import CPU
+from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._host_array import (
+    DATA_FIELD,
+    HOST_TYPES,
+    address_of,
+    as_host_array,
+    numpy_dtype,
+    read_field,
+    refuse_masked,
+)
+from pyops._plan import Layout, Output, Plan
+
+
+class NumpyAdapter(Adapter):
+    kind = "NumPy array"
+
+    def inspect(
+        self, function: str, arrays: Sequence[Any]
+    ) -> tuple[list[Any], list[Any], list[int]]:
+        accepted = []
+        key: list[Any] = []
+        addresses = []
+        for array in arrays:
+            if type(array) is not np.ndarray or not array.dtype.isnative:
+                if not isinstance(array, HOST_TYPES):
+                    raise ForeignArrayError
+                array = as_host_array(function, array)
+            address = read_field(id(array) + DATA_FIELD).value
+            accepted.append(array)
+            key += array.shape, array.strides, array.dtype, address & array.itemsize - 1
+            addresses.append(address)
+        return accepted, key, addresses
+
+    def check_writable(self, function: str, array: Any) -> None:
+        refuse_masked(function, array)
+        if not isinstance(array, np.ndarray):
+            raise TypeError(f"{function}: out is a {type(array).__name__}; it must be an array")
+        if not array.dtype.isnative:
+            raise TypeError(f"{function}: out has dtype {array.dtype}; results are native-endian")
+        if not array.flags.writeable:
+            raise ValueError(f"{function}: out is read-only; it must be writable")
+
+    def layout(self, function: str, array: Any) -> Layout:
+        unaligned = bool(address_of(array) & array.itemsize - 1)
+        return Layout(array.dtype.name, array.shape, array.strides, unaligned, CPU)
+
+    def dtype_named(self, name: str) -> Any:
+        return numpy_dtype(name)
+
+    def allocator(self, output: Output, device: int) -> Callable[..., Any]:
+        return partial(np.ndarray, output.shape, output.dtype, None, 0, output.strides)
+
+    def run(
+        self,
+        plan: Plan,
+        inputs: Sequence[Any],
+        out: Sequence[Any] | None,
+        addresses: list[int],
+        stream: Any,
+    ) -> Sequence[Any]:
+        if out is None:
+            out = []
+            for allocate in plan._allocators:
+                result = allocate()
+                out.append(result)
+                addresses.append(read_field(id(result) + DATA_FIELD).value)
+        if plan.workspace_bytes:
+            workspace = np.empty(plan.workspace_bytes, np.uint8)
+            plan._run(addresses, address_of(workspace), 0)
+        else:
+            plan._run(addresses, 0, 0)
+        return out

@@ -1,0 +1,208 @@
+"""An array in GPU memory, for programs that have no framework."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from pyops._abi import CPU, DTYPE_NAMES, check, lib
+from pyops._attributes import spelled
+from pyops._gpu import device_name, parse_device, raise_recorded_error
+from pyops._gpu_memory import DEFAULT_STREAM, GpuMemory, Stream
+from pyops._host_array import HOST_TYPES, address_of, as_host_array, numpy_dtype
+
+
+def _checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    found = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
+    if found.name not in DTYPE_NAMES or not found.isnative:
+        raise TypeError(f"DeviceArray: dtype is {found}; supported: {', '.join(DTYPE_NAMES)}")
+    return found
+
+
+def _checked_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
+    sizes = tuple(map(operator.index, shape if isinstance(shape, Sequence) else (shape,)))
+    if any(size < 0 for size in sizes):
+        raise ValueError(f"DeviceArray: shape={shape} must have no negative size")
+    return sizes
+
+
+def _c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
+    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+def _byte_span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
+    """From the lowest element to the end of the highest, relative to the first."""
+    if 0 in shape:
+        return 0, 0
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    return sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + itemsize
+
+
+def _gpu_number(function: str, device: Any) -> int:
+    number: int = spelled(function, "device", device, parse_device)
+    if number == CPU:
+        raise ValueError(f"{function}: device={device!r} must be a GPU")
+    return number
+
+
+class DeviceArray:
+    """A strided array on a GPU. The constructor leaves it uninitialised, in C order.
+
+    pyops orders the streams that use it, so it may be written on one and read on another.
+    """
+
+    __module__ = "pyops"
+    __slots__ = ("__weakref__", "_dtype", "_memory", "_ptr", "_shape", "_strides")
+
+    _memory: GpuMemory
+    _ptr: int
+    _shape: tuple[int, ...]
+    _strides: tuple[int, ...]
+    _dtype: np.dtype[Any]
+
+    def __new__(
+        cls, shape: int | Sequence[int], dtype: DTypeLike, device: str = "cuda"
+    ) -> DeviceArray:
+        sizes, kind = _checked_shape(shape), _checked_dtype(dtype)
+        strides = _c_strides(sizes, kind.itemsize)
+        return allocate(_gpu_number("DeviceArray", device), sizes, kind, strides, DEFAULT_STREAM)
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._shape
+
+    @property
+    def strides(self) -> tuple[int, ...]:
+        """In bytes."""
+        return self._strides
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self._dtype
+
+    @property
+    def ptr(self) -> int:
+        """The address of the first element."""
+        return self._ptr
+
+    @property
+    def device(self) -> str:
+        return device_name(self._memory.device)
+
+    @property
+    def ndim(self) -> int:
+        return len(self._shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self._shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self._dtype.itemsize
+
+    def view(
+        self,
+        shape: int | Sequence[int],
+        dtype: DTypeLike | None = None,
+        strides: Sequence[int] | None = None,
+        offset: int = 0,
+    ) -> DeviceArray:
+        """The same memory, starting `offset` bytes after this array's first element.
+
+        `strides` are in bytes, and C order by default.
+        """
+        sizes = _checked_shape(shape)
+        kind = self._dtype if dtype is None else _checked_dtype(dtype)
+        steps = _c_strides(sizes, kind.itemsize) if strides is None else tuple(map(int, strides))
+        if len(steps) != len(sizes):
+            raise ValueError(f"DeviceArray.view: strides={steps} must match shape={sizes}")
+        start = self._ptr + operator.index(offset)
+        low, high = _byte_span(sizes, steps, kind.itemsize)
+        memory = self._memory
+        if high > low and not memory.address <= start + low <= start + high <= (
+            memory.address + memory.size
+        ):
+            raise ValueError(
+                f"DeviceArray.view: shape={sizes}, strides={steps} and offset={offset} reach "
+                f"outside the array's {memory.size} bytes"
+            )
+        return _over(memory, start, sizes, kind, steps)
+
+    def numpy(self) -> NDArray[Any]:
+        """A copy on the host, in the same memory order. Waits for the work that writes it."""
+        low, high = _byte_span(self._shape, self._strides, self._dtype.itemsize)
+        if high == low:
+            raise_recorded_error()
+            return np.empty(self._shape, self._dtype)
+        raw = np.empty(high - low, np.uint8)
+        self._memory.before_reading(DEFAULT_STREAM)
+        device = self._memory.device
+        check(lib.pyops_gpu_copy(device, address_of(raw), self._ptr + low, raw.size, 0))
+        raise_recorded_error()
+        array = np.ndarray(self._shape, self._dtype, raw, -low, self._strides)
+        return array if _is_dense(array) else array.copy(order="K")
+
+    def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
+        raise TypeError("a DeviceArray is on a GPU; call .numpy() to copy it to the host")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return to_device, (self.numpy(), self.device)
+
+    def __repr__(self) -> str:
+        return f"DeviceArray(shape={self._shape}, dtype={self._dtype}, device={self.device!r})"
+
+
+def _over(
+    memory: GpuMemory,
+    start: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    strides: tuple[int, ...],
+) -> DeviceArray:
+    array = object.__new__(DeviceArray)
+    array._memory = memory
+    array._ptr = start
+    array._shape = shape
+    array._dtype = dtype
+    array._strides = strides
+    return array
+
+
+def allocate(
+    device: int,
+    shape: tuple[int, ...],
+    dtype: np.dtype[Any],
+    dense_strides: tuple[int, ...],
+    stream: Stream,
+) -> DeviceArray:
+    memory = GpuMemory(device, math.prod(shape) * dtype.itemsize, stream)
+    return _over(memory, memory.address, shape, dtype, dense_strides)
+
+
+def _is_dense(array: NDArray[Any]) -> bool:
+    slowest_first = sorted(range(array.ndim), key=lambda axis: -array.strides[axis])
+    return array.transpose(slowest_first).flags.c_contiguous
+
+
+def to_device(x: Any, device: str = "cuda") -> DeviceArray:
+    """Copies a NumPy array or a list to a GPU, keeping its memory order."""
+    if isinstance(x, DeviceArray):
+        stays = device in ("cuda", x.device)
+        return x if stays else to_device(x.numpy(), device)
+    if not isinstance(x, HOST_TYPES):
+        raise TypeError(f"to_device: x is a {type(x).__name__}; it must be a NumPy array or a list")
+    host = as_host_array("to_device", x)
+    dtype = _checked_dtype(host.dtype)
+    if not _is_dense(host):
+        host = host.copy(order="C" if 0 in host.strides else "K")
+    gpu = _gpu_number("to_device", device)
+    array = allocate(gpu, host.shape, dtype, host.strides, DEFAULT_STREAM)
+    if host.size:
+        check(lib.pyops_gpu_copy(gpu, array.ptr, address_of(host), host.nbytes, 0))
+    return array

@@ -1,0 +1,117 @@
+"""GPUs and streams by name, and the errors that a GPU reports later."""
+
+from __future__ import annotations
+
+import threading
+from ctypes import addressof, byref, c_int32, c_uint64, c_void_p, sizeof
+from typing import Any
+
+from pyops._abi import CPU, GpuInfo, check, lib
+from pyops._errors import DeviceError
+
+_WORDS_PER_ALLOCATION = 512
+
+devices_in_use: set[int] = set()
+_spare_words: list[c_uint64] = []
+
+
+class _ThisThread(threading.local):
+    # Never handed on to another thread, since queued work or a graph may yet write to it.
+    status_word: c_uint64 | None = None
+
+
+_this_thread = _ThisThread()
+
+
+def gpu_count() -> int:
+    """Raises DeviceError with the reason if there is none."""
+    count = c_int32()
+    check(lib.pyops_gpu_count(byref(count)))
+    return count.value
+
+
+def describe_gpu(device: int) -> GpuInfo:
+    info = GpuInfo()
+    check(lib.pyops_gpu_describe(device, byref(info)))
+    return info
+
+
+def cuda_available() -> bool:
+    """Whether there is a GPU to use. `python -m pyops` says why not."""
+    try:
+        return gpu_count() > 0
+    except DeviceError:
+        return False
+
+
+def device_name(device: int) -> str:
+    return "cpu" if device == CPU else f"cuda:{device}"
+
+
+def parse_device(device: Any, default_gpu: int = 0) -> int:
+    """The number of "cpu", "cuda", "cuda:1" or a torch.device."""
+    rule = "must be 'cpu', 'cuda' or 'cuda:N'"
+    if not isinstance(device, str) and type(device).__module__ != "torch":
+        raise TypeError(rule)
+    name = str(device)
+    if name in ("cpu", "cuda"):
+        return CPU if name == "cpu" else default_gpu
+    kind, _, number = name.partition(":")
+    if kind != "cuda" or not number.isdecimal() or int(number) >= 2**31:
+        raise ValueError(rule)
+    return int(number)
+
+
+def stream_handle(stream: Any) -> int:
+    """The cudaStream_t of an int, or of a PyTorch, CuPy or cuda.core stream."""
+    if hasattr(stream, "cuda_stream"):
+        stream = stream.cuda_stream
+    elif hasattr(stream, "__cuda_stream__"):
+        stream = stream.__cuda_stream__()[1]
+    if type(stream) is not int:
+        raise TypeError("must be a CUDA stream or its handle")
+    if not 0 <= stream < 2**64:
+        raise ValueError("is no stream's handle")
+    return stream
+
+
+def is_capturing(device: int, stream: int) -> bool:
+    capturing = c_int32()
+    check(lib.pyops_gpu_is_capturing(device, stream, byref(capturing)))
+    return bool(capturing.value)
+
+
+def _new_status_word(device: int) -> c_uint64:
+    try:
+        return _spare_words.pop()
+    except IndexError:
+        words = c_void_p()
+        check(lib.pyops_status_words_create(device, _WORDS_PER_ALLOCATION, byref(words)))
+        start, size = words.value or 0, sizeof(c_uint64)
+        first, *rest = (
+            c_uint64.from_address(start + size * i) for i in range(_WORDS_PER_ALLOCATION)
+        )
+        _spare_words.extend(rest)
+        return first
+
+
+def status_word_for_call(device: int, stream: int) -> int:
+    """The address of this thread's status word, after raising what it holds."""
+    word = _this_thread.status_word
+    if word is None:
+        word = _this_thread.status_word = _new_status_word(device)
+    elif word.value and not is_capturing(device, stream):
+        raise_recorded_error()
+    return addressof(word)
+
+
+def raise_recorded_error() -> None:
+    if _this_thread.status_word is not None:
+        check(lib.pyops_status_word_check(byref(_this_thread.status_word)))
+
+
+def synchronize() -> None:
+    """Waits for the GPUs that pyops has used, then raises a bad index of this thread's calls."""
+    for device in tuple(devices_in_use):
+        check(lib.pyops_gpu_synchronize(device))
+    raise_recorded_error()

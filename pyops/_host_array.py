@@ -1,0 +1,46 @@
+"""NumPy arrays as pyops takes them."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from ctypes import c_size_t
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Where NumPy's C ABI keeps an array's data pointer: `c_size_t.from_address(id(a) + DATA_FIELD)`.
+# `.ctypes.data` takes as long as a whole small call, and the buffer protocol lacks bfloat16.
+DATA_FIELD = object.__basicsize__
+read_field: Callable[[int], c_size_t] = c_size_t.from_address
+
+HOST_TYPES = (np.ndarray, np.generic, list, tuple)
+
+
+def address_of(array: NDArray[Any]) -> int:
+    return read_field(id(array) + DATA_FIELD).value
+
+
+def refuse_masked(function: str, value: object) -> None:
+    masked = sys.modules.get("numpy.ma")
+    if masked is not None and isinstance(value, masked.MaskedArray):
+        raise TypeError(f"{function}: got a masked array, whose mask would be lost; use .filled()")
+
+
+def as_host_array(function: str, value: Any) -> NDArray[Any]:
+    """A plain native-endian array. Copies only for lists and byte order."""
+    refuse_masked(function, value)
+    try:
+        array = np.asarray(value)
+    except ValueError as error:
+        raise ValueError(f"{function}: the list is no array: {error}") from None
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    if name == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype(name)

@@ -1,0 +1,174 @@
+"""An operator with its attributes set: plans calls, caches the plans and runs them."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Sequence
+from ctypes import byref, c_char_p, c_void_p
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pyops._abi import CPU, Request, check, lib
+from pyops._adapters import NUMPY, adapter_for, adapters_by_type, refuse_mixture
+from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._attributes import normalise, spelled, to_native
+from pyops._device_array import to_device
+from pyops._gpu import device_name, parse_device, stream_handle
+from pyops._gpu_memory import Stream
+from pyops._plan import Plan, make_request
+
+_MOST_PLANS = 128
+
+
+class _ForcedKernels(threading.local):
+    def __init__(self) -> None:
+        self.by_operator: dict[str, str | None] = {}
+
+
+forced = _ForcedKernels()
+
+
+class Operator:
+    """`Operator("max_pool", kernel_size=2)(x)` is `max_pool(x, 2)`. Threads may share one."""
+
+    __module__ = "pyops"
+
+    def __init__(self, name: str, /, **attributes: Any) -> None:
+        self._handle = c_void_p()
+        if not isinstance(name, str):
+            raise TypeError(f"Operator: name={name!r} must be a string")
+        self.name = name
+        self._attributes = normalise(name, attributes)
+        self._plans: dict[tuple[Any, ...], Plan] = {}
+        native = to_native(self._attributes)
+        encoded = name.encode("unicode_escape")
+        check(lib.pyops_operator_create(encoded, native, len(native), byref(self._handle)))
+
+    def __call__(
+        self, *arrays: Any, device: str | None = None, out: Any = None, stream: Any = None
+    ) -> Any:
+        """The result, or a tuple if there are several."""
+        self._require_arrays(arrays)
+        return self._call(arrays, device, out, stream)
+
+    def plan(self, *arrays: Any, device: str | None = None, out: Any = None) -> Plan:
+        """What the call with these arguments would do, without running it."""
+        adapter, request = self._request_for(arrays, device, out)
+        return Plan(self._handle, request, adapter.dtype_named)
+
+    def explain(self, *arrays: Any, device: str | None = None, out: Any = None) -> str:
+        """One line per kernel: chosen, or why not."""
+        text = c_char_p()
+        request = self._request_for(arrays, device, out)[1]
+        check(lib.pyops_explain(self._handle, byref(request), byref(text)))
+        return (text.value or b"").decode()
+
+    def _call(self, arrays: Sequence[Any], device: str | None, out: Any, stream: Any) -> Any:
+        name = self.name
+        adapter = adapters_by_type.get(type(arrays[0])) or adapter_for(name, arrays[0])
+        outputs = None if out is None else self._outputs(adapter, out)
+        everything = arrays if outputs is None else (*arrays, *outputs)
+        try:
+            operands, facts, addresses = adapter.inspect(name, everything)
+        except ForeignArrayError:
+            refuse_mixture(name, everything)
+        inputs = operands if outputs is None else operands[: len(arrays)]
+        if device is not None and (gpu := self._gpu_to_visit(adapter, inputs[0], device)) != CPU:
+            results = self._call_through_gpu(inputs, gpu, outputs, stream)
+        else:
+            key = (forced.by_operator.get(name), len(arrays), *facts)
+            plan = self._plans.get(key) or self._new_plan(key, adapter, operands, len(arrays))
+            if stream is not None:
+                stream = self._stream(plan, stream)
+            results = adapter.run(plan, inputs, outputs, addresses, stream)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _require_arrays(self, arrays: Sequence[Any]) -> None:
+        if not arrays:
+            raise TypeError(f"{self.name}: got no array")
+
+    def _outputs(self, adapter: Adapter, out: Any) -> tuple[Any, ...]:
+        outputs = out if isinstance(out, tuple) else (out,)
+        if not outputs:
+            raise ValueError(f"{self.name}: out=() must hold an array for each result")
+        for array in outputs:
+            if adapter_for(self.name, array) is adapter:
+                adapter.check_writable(self.name, array)
+        return outputs
+
+    def _stream(self, plan: Plan, stream: Any) -> Stream:
+        if plan._device == CPU:
+            raise ValueError(f"{self.name}: stream={stream!r} was given for a call on the CPU")
+        return Stream(spelled(self.name, "stream", stream, stream_handle), stream)
+
+    def _gpu_to_visit(self, adapter: Adapter, array: Any, device: Any) -> int:
+        """The GPU that `device=` sends NumPy arrays to, or CPU if the arrays stay put."""
+        home = adapter.layout(self.name, array).device
+        parse = partial(parse_device, default_gpu=max(home, 0))
+        wanted: int = spelled(self.name, "device", device, parse)
+        if wanted == home:
+            return CPU
+        if adapter is not NUMPY:
+            raise ValueError(
+                f"{self.name}: device={device!r}, but the {adapter.kind} is on "
+                f"{device_name(home)}; only NumPy arrays are moved"
+            )
+        return wanted
+
+    def _request(self, adapter: Adapter, operands: Sequence[Any], input_count: int) -> Request:
+        layouts = [adapter.layout(self.name, array) for array in operands]
+        return make_request(self.name, layouts, input_count, forced.by_operator.get(self.name))
+
+    def _request_for(self, arrays: Sequence[Any], device: Any, out: Any) -> tuple[Adapter, Request]:
+        self._require_arrays(arrays)
+        adapter = adapter_for(self.name, arrays[0])
+        everything = (*arrays, *(() if out is None else self._outputs(adapter, out)))
+        try:
+            operands = adapter.inspect(self.name, everything)[0]
+        except ForeignArrayError:
+            refuse_mixture(self.name, everything)
+        request = self._request(adapter, operands, len(arrays))
+        if device is not None and (gpu := self._gpu_to_visit(adapter, operands[0], device)) != CPU:
+            request.device = gpu
+        return adapter, request
+
+    def _new_plan(
+        self, key: tuple[Any, ...], adapter: Adapter, operands: Sequence[Any], input_count: int
+    ) -> Plan:
+        request = self._request(adapter, operands, input_count)
+        plan = Plan(self._handle, request, adapter.dtype_named)
+        plan._allocators = [adapter.allocator(output, request.device) for output in plan.outputs]
+        if len(self._plans) >= _MOST_PLANS:
+            self._plans.clear()
+        self._plans[key] = plan
+        return plan
+
+    def _call_through_gpu(
+        self, inputs: Sequence[Any], gpu: int, outputs: tuple[Any, ...] | None, stream: Any
+    ) -> Sequence[Any]:
+        device = device_name(gpu)
+        self.plan(*inputs, device=device, out=outputs)  # refuses a bad call before any copy
+        for position, array in enumerate(outputs or ()):
+            others = (*inputs, *(outputs or ())[:position])
+            if any(np.shares_memory(array, other) for other in others):
+                raise ValueError(f"{self.name}: out overlaps another array of the call")
+        found = self._call([to_device(array, device) for array in inputs], None, None, stream)
+        results = [array.numpy() for array in (found if isinstance(found, tuple) else (found,))]
+        if outputs is None:
+            return results
+        for array, result in zip(outputs, results, strict=True):
+            np.copyto(array, result)
+        return outputs
+
+    # The default argument outlives this module's globals at exit.
+    def __del__(self, destroy: Any = lib.pyops_operator_destroy) -> None:
+        destroy(self._handle)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return partial(Operator, self.name, **self._attributes), ()
+
+    def __repr__(self) -> str:
+        attributes = "".join(f", {name}={value!r}" for name, value in self._attributes.items())
+        return f"Operator({self.name!r}{attributes})"

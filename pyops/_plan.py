@@ -1,0 +1,120 @@
+"""An operator fixed to shapes, strides and a device."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from ctypes import byref, c_void_p
+from typing import Any, NamedTuple
+
+from pyops import _abi
+from pyops._abi import CPU, check, lib, pack_context
+from pyops._gpu import device_name, devices_in_use, status_word_for_call
+
+
+class Layout(NamedTuple):
+    """All that a plan depends on in one array."""
+
+    dtype: str
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]  # in bytes
+    unaligned: bool
+    device: int
+
+
+class Output(NamedTuple):
+    """A result to be. The dtype is the array library's own; strides are in bytes."""
+
+    shape: tuple[int, ...]
+    dtype: Any
+    strides: tuple[int, ...]
+
+
+def _tensor(function: str, layout: Layout) -> _abi.Tensor:
+    if layout.dtype not in _abi.DTYPE_NAMES:
+        raise TypeError(
+            f"{function}: got an array of dtype {layout.dtype}; "
+            f"pyops knows {', '.join(_abi.DTYPE_NAMES)}"
+        )
+    # The native library refuses a rank that doesn't fit.
+    shape, strides = layout.shape[: _abi.MAX_RANK], layout.strides[: _abi.MAX_RANK]
+    code = _abi.DTYPE_NAMES.index(layout.dtype)
+    return _abi.Tensor(code, len(layout.shape), shape, strides, layout.unaligned)
+
+
+def make_request(
+    function: str, layouts: Sequence[Layout], input_count: int, kernel: str | None
+) -> _abi.Request:
+    """`layouts` holds the inputs, then any outputs that the caller brings."""
+    devices = list(dict.fromkeys(layout.device for layout in layouts))
+    if len(devices) > 1:
+        names = " and ".join(map(device_name, devices))
+        raise ValueError(f"{function}: the arrays are on {names}; they must be on one device")
+    tensors = [_tensor(function, layout) for layout in layouts]
+    inputs, outputs = tensors[:input_count], tensors[input_count:]
+    return _abi.Request(
+        (_abi.Tensor * len(inputs))(*inputs),
+        len(inputs),
+        len(outputs),
+        (_abi.Tensor * len(outputs))(*outputs),
+        kernel and kernel.encode(),
+        devices[0],
+    )
+
+
+class Plan:
+    """What a call on these arrays will do. Made by `Operator.plan`."""
+
+    __module__ = "pyops"
+
+    kernel: str
+    outputs: tuple[Output, ...]
+    workspace_bytes: int
+
+    def __init__(
+        self, operator: c_void_p, request: _abi.Request, dtype_named: Callable[[str], Any]
+    ) -> None:
+        self._handle = c_void_p()
+        check(lib.pyops_plan_create(operator, byref(request), byref(self._handle)))
+        info = _abi.PlanInfo()
+        check(lib.pyops_plan_describe(self._handle, byref(info)))
+        self.kernel = info.kernel.decode()
+        self.outputs = tuple(
+            Output(
+                tuple(tensor.shape[: tensor.rank]),
+                dtype_named(_abi.DTYPE_NAMES[tensor.dtype]),
+                tuple(tensor.strides[: tensor.rank]),
+            )
+            for tensor in info.outputs[: info.output_count]
+        )
+        self.workspace_bytes = info.workspace_bytes
+        self._device: int = request.device
+        self._needs_status_word = bool(info.checks_indices) and self._device != CPU
+        self._pack = struct.Struct(f"{request.input_count + info.output_count}P").pack
+        # One per output, set by the array library's adapter.
+        self._allocators: Sequence[Callable[..., Any]] = ()
+        if self._device != CPU:
+            devices_in_use.add(self._device)
+
+    def _run(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
+        context = None
+        if self._needs_status_word:
+            word = status_word_for_call(self._device, stream)
+            context = pack_context(workspace, self.workspace_bytes, stream, word, 0)
+        elif workspace or stream:
+            context = pack_context(workspace, self.workspace_bytes, stream, 0, 0)
+        if status := lib.pyops_run(self._handle, self._pack(*addresses), context):
+            check(status)
+
+    # The default argument outlives this module's globals at exit.
+    def __del__(self, destroy: Any = lib.pyops_plan_destroy) -> None:
+        destroy(self._handle)
+
+    def __reduce__(self) -> str:
+        raise TypeError("a Plan can't be copied or pickled; its Operator can")
+
+    def __repr__(self) -> str:
+        return (
+            f"Plan(kernel={self.kernel!r}, outputs={self.outputs}, "
+            f"workspace_bytes={self.workspace_bytes})"
+        )
