@@ -4,3 +4,25 @@ file(GLOB cpu_sources CONFIGURE_DEPENDS *.cpp)
 add_library(pyops_cpu OBJECT ${cpu_sources})
 target_link_libraries(pyops_cpu PUBLIC OpenMP::OpenMP_CXX)
 target_link_libraries(pyops PRIVATE pyops_cpu)
+
+# Compiles simd/ once more, in the namespace pyops::cpu::<level>.
+#
+# Inline code from shared headers is compiled at every level under one name, and the linker keeps
+# the first copy it meets. Archives come after all objects, so as long as levels are added from the
+# lowest up, no code calls a copy that needs more of the CPU than it does itself.
+file(GLOB simd_sources CONFIGURE_DEPENDS simd/*.cpp)
+function(add_simd_level level)
+  add_library(pyops_${level} STATIC ${simd_sources})
+  target_compile_definitions(pyops_${level} PRIVATE PYOPS_LEVEL=${level})
+  # Vectors wider than a register are passed only within one level, so their ABI doesn't matter.
+  target_compile_options(pyops_${level} PRIVATE -Wno-psabi ${ARGN})
+  target_link_libraries(pyops PRIVATE pyops_${level})
+endfunction()
+
+if(simd_sources)
+  add_simd_level(baseline)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    add_simd_level(avx2 -march=x86-64-v3)
+    add_simd_level(avx512 -march=x86-64-v4)
+  endif()
+endif()
