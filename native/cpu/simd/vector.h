@@ -83,6 +83,7 @@ PYOPS_INLINE void store(void* to, V vector) {
 }
 
 // Copies up to one register of bytes and touches no others.
+template <int kMostBytes = kVectorBytes>
 PYOPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
 #ifdef PYOPS_AVX512
   const __mmask64 mask = _bzhi_u64(~uint64_t{0}, bytes);
@@ -94,9 +95,9 @@ PYOPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
     std::memcpy(target, source, size);
     std::memcpy(target + bytes - size, source + bytes - size, size);
   };
-  if (bytes >= 16) return both_ends(16);
-  if (bytes >= 8) return both_ends(8);
-  if (bytes >= 4) return both_ends(4);
+  if (kMostBytes >= 16 && bytes >= 16) return both_ends(16);
+  if (kMostBytes >= 8 && bytes >= 8) return both_ends(8);
+  if (kMostBytes >= 4 && bytes >= 4) return both_ends(4);
   if (bytes >= 2) return both_ends(2);
   if (bytes == 1) *target = *source;
 #endif
@@ -111,7 +112,7 @@ PYOPS_INLINE V load_first(const void* from, int64_t bytes) {
   }
 #endif
   V vector{};
-  copy_short(&vector, from, bytes);
+  copy_short<sizeof(V)>(&vector, from, bytes);
   return vector;
 }
 
@@ -122,7 +123,7 @@ PYOPS_INLINE void store_first(void* to, V vector, int64_t bytes) {
     return _mm512_mask_storeu_epi8(to, _bzhi_u64(~uint64_t{0}, bytes), bit_cast<__m512i>(vector));
   }
 #endif
-  copy_short(to, &vector, bytes);
+  copy_short<sizeof(V)>(to, &vector, bytes);
 }
 
 // Stores one register at an address aligned to it, past the caches: the line is not read first.
