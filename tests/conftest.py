@@ -1,0 +1,34 @@
+import pytest
+
+pytest.register_assert_rewrite("tests.support")
+
+import pyops  # noqa: E402
+from tests.support.backends import CPU, CUDA  # noqa: E402
+
+_MARKERS = {
+    "cuda": "runs CUDA kernels, on a GPU or in the emulator",
+    "large": "needs a real GPU or too much data for the emulator",
+    "multi_tile": 'spans many tiles; `-m "multi_tile and cuda"` suits compute-sanitizer',
+}
+
+
+def pytest_configure(config):
+    for name, meaning in _MARKERS.items():
+        config.addinivalue_line("markers", f"{name}: {meaning}")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not pyops.cuda_available():
+        pytest.skip("no GPU")
+
+
+@pytest.fixture(params=[CPU, pytest.param(CUDA, marks=pytest.mark.cuda)], ids=["cpu", "cuda"])
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def restore_thread_count():
+    count = pyops.get_num_threads()
+    yield
+    pyops.set_num_threads(count)

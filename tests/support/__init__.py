@@ -1,0 +1,1 @@
+"""What the tests share: references, problem generators and guarded memory."""
