@@ -1,0 +1,74 @@
+"""Cases from other projects' test suites, kept outside the repository as JSON files.
+
+`PYOPS_CASES` names their folder.
+"""
+
+import builtins
+import json
+import math
+import os
+import pkgutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.values import BFLOAT16, FLOATS
+
+FOLDER = Path(os.environ.get("PYOPS_CASES", Path(__file__).parents[2] / "shared" / "cases"))
+
+
+def _marks(case):
+    sizes = [math.prod(each["shape"]) for each in case["args"] if isinstance(each, dict)]
+    return [pytest.mark.large] if sum(sizes) > 10**6 else []
+
+
+def _cases():
+    cases = [
+        pytest.param(case, id=f"{path.stem}-{case['name']}", marks=_marks(case))
+        for path in sorted(FOLDER.glob("*.json"))
+        for case in json.loads(path.read_text())["cases"]
+    ]
+    absent = pytest.mark.skip(reason=f"no cases in {FOLDER}; set PYOPS_CASES to their folder")
+    return cases or [pytest.param(None, marks=absent, id="absent")]
+
+
+def _decode(value):
+    if not isinstance(value, dict):
+        return value
+    dtype = BFLOAT16 if value["dtype"] == "bfloat16" else np.dtype(value["dtype"])
+    data = value["data"]
+    if isinstance(data, dict):
+        data = data["start"] + data["step"] * np.arange(math.prod(value["shape"]))
+    elif dtype in FLOATS:
+        data = [float(each) for each in data]
+    array = np.array(data, dtype).reshape(value["shape"])
+    if value.get("memory") == "channels_last":
+        return np.moveaxis(np.moveaxis(array, 1, -1).copy(), -1, 1)
+    return array
+
+
+def _function(case):
+    try:
+        function = pkgutil.resolve_name(f"pyops.{case['call']}")
+    except AttributeError:
+        pytest.skip(f"pyops has no {case['call']}")
+    return function(**case["init"]) if "init" in case else function
+
+
+@pytest.mark.parametrize("case", _cases())
+def test_known_answer(backend, case):
+    function = _function(case)
+    arguments, keywords = map(_decode, case["args"]), case.get("kwargs", {})
+    if "error" in case:
+        with pytest.raises(getattr(builtins, case["error"])):
+            backend.call(function, *arguments, **keywords)
+        return
+    results = backend.call(function, *arguments, **keywords)
+    results = results if isinstance(results, tuple) else (results,)
+    tolerance = {"rtol": case.get("rtol", 0), "atol": case.get("atol", 0)}
+    for got, wanted in zip(results, map(_decode, case["expect"]), strict=True):
+        assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
+        if not np.array_equal(got, wanted):
+            assert wanted.dtype in FLOATS, f"got {got}, wanted {wanted}"
+            np.testing.assert_allclose(got.astype(float), wanted.astype(float), **tolerance)

@@ -1,0 +1,153 @@
+"""Every pooling kernel, forced in turn, against the NumPy reference."""
+
+import functools
+from dataclasses import replace
+
+import ml_dtypes
+import numpy as np
+import pytest
+
+from tests.support.backends import Layout
+from tests.support.pooling_geometries import MULTI_TILE, random_geometry
+from tests.support.pooling_problems import (
+    DTYPES,
+    FUNCTIONS,
+    average_problem,
+    gradient_problem,
+    pooling_problem,
+)
+from tests.support.pooling_reference import Pooling
+from tests.support.problems import every_kernel
+from tests.support.values import BFLOAT16, FLOATS, NUMBERS, pick, values_to_sum
+from tests.support.windows import Window
+
+
+def _sometimes_misaligned(problem, rng):
+    """Inputs and outputs move independently, by whole elements."""
+    shifts = (0, 0, 0, 0, 1, 2, 3, 4)
+    return replace(
+        problem,
+        input_layout=replace(problem.input_layout, shift_elements=pick(rng, shifts)),
+        output_layout=replace(problem.output_layout, shift_elements=pick(rng, shifts)),
+    )
+
+
+# An operator's kernels are tested one after another, and share its problems.
+@functools.lru_cache(maxsize=1)
+def _small_problems(function):
+    rng = np.random.default_rng([1, FUNCTIONS.index(function)])
+    # Floats have the most specialised paths, so they come up twice as often.
+    dtypes = DTYPES[function] + FLOATS
+    problems = []
+    for number in range(1020):
+        pooling, order = random_geometry(rng)
+        problem = pooling_problem(function, pooling, dtypes[number % len(dtypes)], rng)
+        problems.append(_sometimes_misaligned(problem.laid_out(order=order), rng))
+    return problems
+
+
+@functools.lru_cache(maxsize=1)
+def _multi_tile_problems(function):
+    rng = np.random.default_rng([2, FUNCTIONS.index(function)])
+    usual, dtypes = (np.float32, np.float16, np.float32, BFLOAT16), DTYPES[function]
+    problems = []
+    for number, geometry in enumerate(MULTI_TILE.values()):
+        pooling = Pooling(*geometry)
+        aligned = pooling_problem(function, pooling, usual[number % len(usual)], rng)
+        other = pooling_problem(function, pooling, dtypes[number % len(dtypes)], rng)
+        problems.append(replace(aligned, input_layout=Layout(guard_bytes=0)))
+        problems.append(_sometimes_misaligned(other, rng))
+    return problems
+
+
+@every_kernel(*FUNCTIONS)
+def test_random_small_problems(kernel):
+    kernel.check_all(_small_problems(kernel.operator))
+
+
+@pytest.mark.multi_tile
+@every_kernel(*FUNCTIONS)
+def test_problems_of_many_tiles(kernel):
+    kernel.check_all(_multi_tile_problems(kernel.operator))
+
+
+def _stray_index_problem(pooling, dtype, share, rng):
+    index = pooling.argmax(rng.random(pooling.input_shape))
+    strays = rng.choice(index.size, max(int(share * index.size), 1), replace=False)
+    index.flat[strays] = rng.integers(pooling.plane_size, size=len(strays))
+    dy = values_to_sum(rng, pooling.output_shape, np.dtype(dtype))
+    return gradient_problem(pooling, dy, index.astype(pick(rng, (np.int64, np.int32))))
+
+
+@every_kernel("max_pool_grad_with_argmax")
+def test_indices_outside_their_windows_are_honoured(kernel):
+    rng = np.random.default_rng(3)
+    problems = []
+    for dtype in NUMBERS * 4:
+        for share in (0, 0.1, 1):
+            pooling, order = random_geometry(rng)
+            problems.append(_stray_index_problem(pooling, dtype, share, rng).laid_out(order=order))
+    kernel.check_all(problems)
+
+
+@pytest.mark.multi_tile
+@every_kernel("max_pool_grad_with_argmax")
+def test_one_index_that_points_into_another_tile_is_honoured(kernel):
+    rng = np.random.default_rng(4)
+    names = ("large 3/2 planes", "large 2/2 planes", "3/1 volumes", "3/2 with 64 channels")
+    kernel.check_all(
+        [
+            _stray_index_problem(Pooling(*MULTI_TILE[name]), dtype, 0, rng)
+            for name, dtype in zip(names, (np.float32, np.int32, np.float16, BFLOAT16), strict=True)
+        ]
+    )
+
+
+_OVERLAPPING = [
+    ((3, 12, 32), Window((3, 3), 2, 1), False),
+    ((3, 12, 32), Window((2, 2), 1), False),
+    ((2, 11, 13), Window((5, 5), 1, 2), False),
+    ((5, 6, 7, 8), Window((3, 3, 3), 1, 1), True),
+    ((9, 10, 16), Window((3, 3), 2, 1), True),
+]
+
+
+@every_kernel("max_pool_grad_with_argmax")
+def test_a_whole_plane_may_point_at_one_element(kernel):
+    rng = np.random.default_rng(5)
+    problems = []
+    for geometry in _OVERLAPPING:
+        pooling = Pooling(*geometry)
+        for dtype in (np.dtype(np.int8), np.dtype(np.float16), np.dtype(np.float32)):
+            dy = values_to_sum(rng, pooling.output_shape, dtype)
+            index = np.full(pooling.output_shape, pooling.plane_size - 1)
+            problems.append(gradient_problem(pooling, dy, index))
+    kernel.check_all(problems)
+
+
+@every_kernel("avg_pool")
+def test_averages_near_the_largest_value_stay_finite(kernel):
+    rng = np.random.default_rng(6)
+    problems = []
+    for geometry in [*_OVERLAPPING, ((3, 12, 32), Window((2, 2)), False)]:
+        pooling = Pooling(*geometry)
+        for dtype in (np.float16, BFLOAT16, np.float32):
+            largest = float(ml_dtypes.finfo(dtype).max)
+            for low, high in ((0.6, 1), (-1, 1), (-1, -1), (1, 1)):
+                x = (rng.uniform(low, high, pooling.input_shape) * largest).astype(dtype)
+                problems.append(average_problem(pooling, x))
+    kernel.check_all(problems)
+
+
+@every_kernel("avg_pool")
+def test_averages_of_tiny_values_keep_their_precision(kernel):
+    """Scaling before the sum avoids overflow, but would lose these."""
+    rng = np.random.default_rng(7)
+    problems = []
+    for geometry in _OVERLAPPING:
+        pooling = Pooling(*geometry)
+        for dtype in FLOATS:
+            smallest = float(ml_dtypes.finfo(dtype).smallest_normal)
+            x = (rng.uniform(1, 2, pooling.input_shape) * smallest).astype(dtype)
+            problems.append(average_problem(pooling, x))
+    kernel.check_all(problems)
