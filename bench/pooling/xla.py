@@ -20,7 +20,7 @@ from bench.rows import Trial
 # Read when the backend starts; otherwise JAX takes three quarters of the GPU's memory.
 os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
 # For int64 indices.
-jax.config.update("jax_enable_x64", True)  # type: ignore[no-untyped-call]
+jax.config.update("jax_enable_x64", True)
 
 
 def _reduce_window(case: Case, operand: Any, start: Any, reducer: Callable[..., Any]) -> Any:
