@@ -4,6 +4,7 @@ namespace pyops::cpu {
 
 KernelList kernels() {
   KernelList list(/*on_gpu=*/false);
+  add_tiled_pool_kernels(list);
   add_reference_kernels(list);
   return list;
 }

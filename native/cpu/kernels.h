@@ -8,6 +8,7 @@ namespace pyops::cpu {
 KernelList kernels();
 
 // One per file of kernels.
+void add_tiled_pool_kernels(KernelList& list);
 void add_reference_kernels(KernelList& list);
 
 }  // namespace pyops::cpu

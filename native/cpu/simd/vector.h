@@ -91,6 +91,8 @@ PYOPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
 #else
   auto* target = static_cast<char*>(to);
   const auto* source = static_cast<const char*>(from);
+  // Hides what GCC 12 knows of the count, from which it warns of branches that are never taken.
+  asm("" : "+r"(bytes));
   const auto both_ends = [&](int64_t size) __attribute__((always_inline)) {
     std::memcpy(target, source, size);
     std::memcpy(target + bytes - size, source + bytes - size, size);
@@ -109,6 +111,10 @@ PYOPS_INLINE V load_first(const void* from, int64_t bytes) {
 #ifdef PYOPS_AVX512
   if constexpr (sizeof(V) == kVectorBytes) {
     return bit_cast<V>(_mm512_maskz_loadu_epi8(_bzhi_u64(~uint64_t{0}, bytes), from));
+  } else if constexpr (sizeof(V) == 32) {
+    return bit_cast<V>(_mm256_maskz_loadu_epi8(_bzhi_u32(~0U, bytes), from));
+  } else if constexpr (sizeof(V) == 16) {
+    return bit_cast<V>(_mm_maskz_loadu_epi8(_bzhi_u32(~0U, bytes), from));
   }
 #endif
   V vector{};
@@ -121,6 +127,10 @@ PYOPS_INLINE void store_first(void* to, V vector, int64_t bytes) {
 #ifdef PYOPS_AVX512
   if constexpr (sizeof(V) == kVectorBytes) {
     return _mm512_mask_storeu_epi8(to, _bzhi_u64(~uint64_t{0}, bytes), bit_cast<__m512i>(vector));
+  } else if constexpr (sizeof(V) == 32) {
+    return _mm256_mask_storeu_epi8(to, _bzhi_u32(~0U, bytes), bit_cast<__m256i>(vector));
+  } else if constexpr (sizeof(V) == 16) {
+    return _mm_mask_storeu_epi8(to, _bzhi_u32(~0U, bytes), bit_cast<__m128i>(vector));
   }
 #endif
   copy_short<sizeof(V)>(to, &vector, bytes);

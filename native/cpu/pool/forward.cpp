@@ -1,0 +1,198 @@
+#include "cpu/pool/forward.h"
+
+#include <cstring>
+
+#include "common/dtype.h"
+#include "cpu/pool/forward_plan.h"
+#include "cpu/pool/prefetcher.h"
+#include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
+#include "cpu/threads.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+// One thread's share of a run.
+class ForwardWorker {
+ public:
+  // NOLINTNEXTLINE(*-member-init): clearing scratch would cost more than a small call
+  ForwardWorker(const ForwardPlan& plan, const Call& call)
+      : plan_(plan),
+        problem_(plan.problem),
+        reducer_(plan.reducer),
+        call_(call),
+        x_pitch_(dense_pitches(input_shape(problem_))),
+        y_pitch_(dense_pitches(output_shape(problem_))),
+        gathered_pitch_(dense_pitches(plan.gathered_shape)),
+        prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
+        burst_bytes_(prefetches_ ? kBurstBytes : kScratchBytes) {}
+
+  void run(int64_t begin, int64_t end) {
+    Box windows = plan_.grid.at(begin);
+    for (int64_t tile = begin; tile < end; ++tile) {
+      const Box next = plan_.grid.after(windows);
+      prefetcher_.start_tile();
+      if (prefetches_ && tile + 1 < end) prefetch(next);
+      compute(windows);
+      windows = next;
+    }
+  }
+
+ private:
+  void prefetch(const Box& windows) {
+    const int bytes = bytes_of(problem_.dtype);
+    const Box cells = cells_under(problem_, windows);
+    // Windows with a large stride or dilation skip most of what they span.
+    if (product(cells.count) <= 2 * problem_.tap_count() * product(windows.count)) {
+      prefetcher_.add(call_.data[0], bytes, input_shape(problem_), cells);
+    }
+    prefetcher_.add(call_.data[1], bytes, output_shape(problem_), windows);
+    if (reducer_.locate != nullptr) {
+      prefetcher_.add(call_.data[2], problem_.index_bytes, output_shape(problem_), windows);
+    }
+  }
+
+  void compute(const Box& windows) {
+    needs_repair_ = false;
+    held_ = scratch_.data() + std::ssize(plan_.passes) * kPassSlideBytes;
+    gather(windows);
+    for (const PlannedPass& planned : plan_.passes) {
+      char* const result = held_ - kPassSlideBytes;
+      in_bursts(planned.walk, 1, planned.pass.taps,
+                [&](const Block& block) { reducer_.pass(planned.pass, block, held_, result); });
+      held_ = result;
+    }
+    if (reducer_.locate != nullptr) locate(windows);
+    if (call_.data[1] == nullptr) return;
+    finish(windows);
+    if (needs_repair_) reducer_.repair(problem_, call_, windows);
+  }
+
+  // Runs a loop that reads `taps` items of `item_bytes` for each element of the walk.
+  template <class Body>
+  void in_bursts(const Walk& walk, int item_bytes, int64_t taps, const Body& body) {
+    walk.for_each_block(burst_bytes_ >> __builtin_ctz(item_bytes), [&](const Block& block) {
+      prefetcher_.advance(block.size() * item_bytes * (taps + 1));
+      body(block);
+    });
+  }
+
+  void gather(const Box& windows) {
+    // On the axes left to passes, the cells under the windows are copied, between any padding.
+    const Box cells = cells_under(problem_, windows);
+    Box source = cells;
+    Dims target{};
+    bool padded = false;
+    for (int a = plan_.gathered_axes; a < kSpatialAxes; ++a) {
+      const int dim = dim_of(a);
+      target[dim] = cells.first[dim] - problem_.axis[a].start(windows.first[dim]);
+      padded |= cells.count[dim] < span_of(problem_.axis[a], windows.count[dim]);
+    }
+    if (padded) std::memset(held_, 0, product(plan_.gathered_shape) * reducer_.accumulator_bytes);
+
+    for_each_alike_part(problem_, plan_.gathered_axes, windows, [&](const Box& part) {
+      Dims source_pitch = x_pitch_;
+      for (int a = 0; a < plan_.gathered_axes; ++a) {
+        const int dim = dim_of(a);
+        target[dim] = part.first[dim] - windows.first[dim];
+        source.first[dim] = 0;
+        source.count[dim] = part.count[dim];
+        source_pitch[dim] *= part.count[dim] > 1 ? problem_.axis[a].stride : 1;
+      }
+      const Gather job{call_.data[0],       held_,           &reducer_.order, list_taps(part),
+                       tap_offsets_.data(), tap_tags_.data()};
+      const Walk walk({dot(target, gathered_pitch_), dot(source.first, x_pitch_)}, source.count,
+                      gathered_pitch_, source_pitch);
+      in_bursts(walk, reducer_.accumulator_bytes, job.taps,
+                [&](const Block& block) { needs_repair_ |= reducer_.gather(job, block); });
+    });
+  }
+
+  // Lists the first window's taps on the gathered axes, and returns how many there are.
+  int64_t list_taps(const Box& windows) {
+    int64_t listed = 1;
+    tap_offsets_[0] = tap_tags_[0] = 0;
+    for (int a = plan_.gathered_axes - 1; a >= 0; --a) {
+      const Axis& axis = problem_.axis[a];
+      const int64_t window = windows.first[dim_of(a)];
+      const Range<int64_t> taps = axis.taps(window);
+      // Backwards, because the first tap's entries overwrite those that all are made from.
+      for (int64_t tap = taps.end - 1; tap >= taps.begin; --tap) {
+        const int64_t offset = (axis.start(window) + tap * axis.dilation) * x_pitch_[dim_of(a)];
+        const auto tag = static_cast<uint32_t>((axis.kernel - 1 - tap) << plan_.locate.shift[a]);
+        for (int64_t i = 0; i < listed; ++i) {
+          tap_offsets_[(tap - taps.begin) * listed + i] = tap_offsets_[i] + offset;
+          tap_tags_[(tap - taps.begin) * listed + i] = tap_tags_[i] + tag;
+        }
+      }
+      listed *= taps.end - taps.begin;
+    }
+    return listed;
+  }
+
+  // From scratch to a part of the tile's windows in an output.
+  [[nodiscard]] Walk walk_out(const Box& windows, const Box& part, bool has_table) const {
+    const Dims& held_pitch = plan_.reduced_pitch;
+    const Place origin{dot(part.first, held_pitch) - dot(windows.first, held_pitch),
+                       dot(part.first, y_pitch_), 0,
+                       plan_.last_tap_cell + dot(part.first, plan_.cell_pitch)};
+    if (!has_table) return {origin, part.count, held_pitch, y_pitch_};
+    Walk walk(origin, part.count[kChannel]);
+    walk.repeat(
+        {part.count[kColumn], {held_pitch[kColumn], y_pitch_[kColumn], plan_.tile[kChannel]}});
+    for (int dim = kRow; dim >= 0; --dim) {
+      walk.repeat({part.count[dim], {held_pitch[dim], y_pitch_[dim], 0, plan_.cell_pitch[dim]}});
+    }
+    return walk;
+  }
+
+  void locate(const Box& windows) {
+    Locate job = plan_.locate;
+    job.scratch = held_;
+    job.index = call_.data[2];
+    job.column_cells = plan_.column_cells.data();
+    in_bursts(walk_out(windows, windows, !problem_.compact()), reducer_.accumulator_bytes, 2,
+              [&](const Block& block) { reducer_.locate(job, block); });
+  }
+
+  void finish(const Box& windows) {
+    for_each_alike_part(problem_, plan_.divisor_axes, windows, [&](const Box& part) {
+      Finish job{held_, call_.data[1], &reducer_.order, 1, plan_.column_divisors.data()};
+      for (int a = 0; a < plan_.divisor_axes; ++a) {
+        job.divisor *= static_cast<double>(
+            problem_.axis[a].divisor(part.first[dim_of(a)], problem_.count_include_pad));
+      }
+      in_bursts(walk_out(windows, part, !plan_.column_divisors.empty()), reducer_.accumulator_bytes,
+                1, [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
+    });
+  }
+
+  alignas(64) std::array<char, kScratchBytes> scratch_;
+  std::array<int64_t, kMostGatheredTaps> tap_offsets_;
+  std::array<uint32_t, kMostGatheredTaps> tap_tags_;
+  const ForwardPlan& plan_;
+  const PoolProblem& problem_;
+  const Reducer& reducer_;
+  const Call& call_;
+  Dims x_pitch_;
+  Dims y_pitch_;
+  Dims gathered_pitch_;
+  bool prefetches_;
+  int64_t burst_bytes_;
+  Prefetcher prefetcher_;
+  char* held_ = nullptr;  // where the tile's accumulators are now
+  bool needs_repair_ = false;
+};
+
+}  // namespace
+
+Prepared prepare_forward(const PoolProblem& problem, const Reducer& reducer) {
+  auto planned = plan_forward(problem, reducer);
+  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
+  return Launch{[plan = std::get<ForwardPlan>(std::move(planned))](const Call& call) {
+    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
+                 [&](int64_t begin, int64_t end) { ForwardWorker(plan, call).run(begin, end); });
+  }};
+}
+
+}  // namespace pyops::cpu::pool

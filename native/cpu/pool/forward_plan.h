@@ -1,0 +1,48 @@
+// The shape work of the forward traversal.
+//
+// A tile of windows is computed in three steps. Gathering reads x into scratch, and on the way
+// reduces the first few axes, whose taps it reads straight from x. Passes then reduce the other
+// axes within scratch, one at a time. Finishing writes the results out.
+#pragma once
+
+#include <vector>
+
+#include "cpu/pool/reducer.h"
+
+namespace pyops::cpu::pool {
+
+// Passes work in place. Each writes this far below where it reads, which leaves room for the
+// vectors that overrun a row.
+inline constexpr int64_t kPassSlideBytes = 64;
+// Loops read up to this far past the last accumulator.
+inline constexpr int64_t kOverrunBytes = 256;
+
+struct PlannedPass {
+  Pass pass;
+  Walk walk;
+};
+
+struct ForwardPlan {
+  PoolProblem problem;
+  Reducer reducer;
+  TileGrid grid;  // of windows
+  Dims tile{};
+  int gathered_axes = 0;
+  Dims gathered_shape{};  // of scratch before the passes; edge tiles use part of it
+  Dims reduced_pitch{};   // of scratch after them
+  std::vector<PlannedPass> passes;
+  int64_t moved_bytes = 0;
+
+  // Where rows are whole, a table holds their divisors. Else it holds ones, and edges are cut off.
+  int divisor_axes = 0;
+  std::vector<float> column_divisors;
+
+  Locate locate{};  // without its pointers
+  std::vector<int32_t> column_cells;
+  Dims cell_pitch{};          // of the index from window to window
+  int64_t last_tap_cell = 0;  // the index of the first window's last tap
+};
+
+std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem, const Reducer& reducer);
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,33 @@
+// The tuned pooling kernels: each traversal with each level's loops.
+#include "cpu/kernels.h"
+
+#include "common/pool_kernels.h"
+#include "cpu/pool/forward.h"
+#include "cpu/pool/scatter.h"
+
+namespace pyops::cpu {
+namespace {
+
+template <SimdLevel kLevel>
+Prepared forward(const PoolProblem& problem) {
+  return pool::prepare_forward(problem, problem.reduction == Reduction::kAverage
+                                            ? pool::average_reducer<kLevel>(problem)
+                                            : pool::maximum_reducer<kLevel>(problem));
+}
+
+template <SimdLevel kLevel>
+Prepared scatter(const PoolProblem& problem) {
+  return pool::prepare_scatter(problem, pool::gradient_adder<kLevel>(problem));
+}
+
+}  // namespace
+
+void add_tiled_pool_kernels(KernelList& list) {
+  for_each_simd_level([&]<SimdLevel kLevel>() {
+    add_pool_kernels(
+        list, name_of(kLevel),
+        {if_supported(kLevel, forward<kLevel>), if_supported(kLevel, scatter<kLevel>)});
+  });
+}
+
+}  // namespace pyops::cpu

@@ -1,0 +1,105 @@
+// What the forward traversal needs of a reduction: vector loops, compiled per SIMD level.
+//
+// Scratch holds accumulators, whose meaning only the reducer knows. All-zero bytes must be the
+// accumulator that changes nothing, because padding is filled with them.
+#pragma once
+
+#include "cpu/pool/walk.h"
+#include "cpu/simd_level.h"
+
+namespace pyops::cpu::pool {
+
+// A reducer that finds positions carries a tag in each accumulator: a bit field per axis, D
+// highest, that counts taps back from the window's last. Of two equal values the greater tag came
+// first.
+inline int tag_bits(const Axis& axis) {
+  return axis.kernel == 1 ? 0 : 64 - __builtin_clzll(axis.kernel - 1);
+}
+
+inline int tag_shift(const PoolProblem& problem, int axis) {
+  int shift = 0;
+  for (int a = axis + 1; a < kSpatialAxes; ++a) shift += tag_bits(problem.axis[a]);
+  return shift;
+}
+
+// Maps a dtype's bits to unsigned keys in the order that wins, with every NaN above the rest:
+// key = (bits ^ flip ^ (negative ? negative_flip : 0)) - offset.
+struct KeyOrder {
+  uint64_t flip = 0;
+  uint64_t negative_flip = 0;
+  uint64_t offset = 0;
+  uint8_t largest_byte = 0xff;  // one-byte values are clamped to this first
+  // For positions, keys that tie are made equal.
+  uint64_t first_nan = ~uint64_t{0};
+  uint64_t negative_zero = 0;
+  uint64_t positive_zero = 0;
+};
+
+KeyOrder order_for_maximum(pyops_dtype dtype);
+
+// Reduces taps of x to an accumulator. Offsets are in elements, and taps in row-major order.
+struct Gather {
+  const void* x;
+  void* scratch;
+  const KeyOrder* order;
+  int64_t taps;
+  const int64_t* offsets;
+  const uint32_t* tags;
+};
+
+// Reduces evenly spaced accumulators to one. Offsets are in bytes, with `operand` the source. Runs
+// are rounded up to whole vectors.
+struct Pass {
+  int64_t taps = 1;
+  int64_t tap_pitch = 0;
+  uint32_t tag_step = 0;
+  // With a stride over items much narrower than a vector, a row is one vector, of which these
+  // bytes are kept.
+  bool picks = false;
+  std::array<uint8_t, 32> picked{};
+};
+
+// Turns accumulators into y. Offsets are in elements.
+struct Finish {
+  const void* scratch;
+  void* y;
+  const KeyOrder* order;
+  // An average's divisor is the product of these two.
+  double divisor;
+  const float* column_divisors;
+};
+
+// Turns tags into indices: cell + column_cells[column] - sum of (tag >> shift) * weight.
+struct Locate {
+  const void* scratch;
+  void* index;
+  int index_bytes;
+  const int32_t* column_cells;  // not for a compact index
+  std::array<int, kSpatialAxes> shift;
+  std::array<uint32_t, kSpatialAxes> weight;
+};
+
+struct Reducer {
+  int vector_bytes = 0;
+  int accumulator_bytes = 0;
+  int gathered_lanes = 0;
+  bool can_pick = false;
+  bool idempotent = false;            // a tap may be counted twice
+  int64_t longest_chain = INT64_MAX;  // of roundings, for the result to be accurate
+  int most_tag_bits = 0;
+  KeyOrder order;
+
+  // `gather` and `finish` return whether the tile needs `repair` afterwards.
+  bool (*gather)(const Gather&, const Block&) = nullptr;
+  void (*pass)(const Pass&, const Block&, const char* from, char* to) = nullptr;
+  bool (*finish)(const Finish&, const Block&) = nullptr;
+  void (*locate)(const Locate&, const Block&) = nullptr;
+  void (*repair)(const PoolProblem&, const Call&, const Box& windows) = nullptr;
+};
+
+template <SimdLevel>
+Reducer maximum_reducer(const PoolProblem& problem);
+template <SimdLevel>
+Reducer average_reducer(const PoolProblem& problem);
+
+}  // namespace pyops::cpu::pool

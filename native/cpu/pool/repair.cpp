@@ -1,0 +1,75 @@
+#include "cpu/pool/repair.h"
+
+#include <cmath>
+#include <limits>
+
+#include "common/pool_plain.h"
+#include "cpu/pool/windows.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+// Calls `visit(coordinates, position)` for each element in a box of a dense array.
+template <class Visit>
+void for_each_element(const Dims& shape, const Box& box, const Visit& visit) {
+  const Dims pitch = dense_pitches(shape);
+  Dims at{};
+  const auto along = [&](int dim, const auto& then) {
+    for (at[dim] = box.first[dim]; at[dim] < box.first[dim] + box.count[dim]; ++at[dim]) then();
+  };
+  const auto pixel = [&] { along(kChannel, [&] { visit(at, dot(at, pitch)); }); };
+  along(kPlane, [&] { along(kDepth, [&] { along(kRow, [&] { along(kColumn, pixel); }); }); });
+}
+
+// Replaces each suspect output by `redo(its channel's plane of x, window, position)`.
+template <class T, class Suspect, class Redo>
+void redo_where(const PoolProblem& problem, const Call& call, const Box& windows,
+                const Suspect& suspect, const Redo& redo) {
+  auto* y = static_cast<T*>(call.data[1]);
+  for_each_element(output_shape(problem), windows, [&](const Dims& at, int64_t position) {
+    if (!suspect(static_cast<Wide<T>>(y[position]))) return;
+    const T* plane = static_cast<const T*>(call.data[0]) +
+                     at[kPlane] * problem.input_plane() * problem.inner + at[kChannel];
+    y[position] = redo(plane, Point{{at[kDepth], at[kRow], at[kColumn]}}, position);
+  });
+}
+
+template <class T>
+bool can_overflow(const PoolProblem& problem, const T* x, const Box& windows) {
+  double safe = std::numeric_limits<Wide<T>>::max() / 2;
+  for (const Axis& axis : problem.axis) safe /= static_cast<double>(axis.kernel);
+  bool found = false;
+  for_each_element(input_shape(problem), cells_under(problem, windows),
+                   [&](const Dims& /*at*/, int64_t position) {
+                     const double magnitude = std::abs(static_cast<Wide<T>>(x[position]));
+                     found |= magnitude > safe && std::isfinite(magnitude);
+                   });
+  return found;
+}
+
+}  // namespace
+
+void restore_tied_bits(const PoolProblem& problem, const Call& call, const Box& windows) {
+  visit_float(problem.dtype, [&]<class T>(T) {
+    redo_where<T>(
+        problem, call, windows, [](Wide<T> value) { return value == 0 || std::isnan(value); },
+        [&](const T* plane, const Point& window, int64_t position) {
+          const int64_t index = load_index(call.data[2], problem.index_bytes, position);
+          return plane[cell_of(problem, window, index) * problem.inner];
+        });
+  });
+}
+
+void redo_overflowed_averages(const PoolProblem& problem, const Call& call, const Box& windows) {
+  visit_float(problem.dtype, [&]<class T>(T) {
+    // Data with many NaNs or infinities of its own stays off the slow way.
+    if (!can_overflow(problem, static_cast<const T*>(call.data[0]), windows)) return;
+    redo_where<T>(
+        problem, call, windows, [](Wide<T> value) { return !std::isfinite(value); },
+        [&](const T* plane, const Point& window, int64_t /*position*/) {
+          return average_of(problem, plane, window);
+        });
+  });
+}
+
+}  // namespace pyops::cpu::pool

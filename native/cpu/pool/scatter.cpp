@@ -1,0 +1,192 @@
+#include "cpu/pool/scatter.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "common/dtype.h"
+#include "cpu/pool/prefetcher.h"
+#include "cpu/pool/scatter_anywhere.h"
+#include "cpu/pool/scatter_plan.h"
+#include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
+#include "cpu/threads.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+// One thread's share of a run.
+class ScatterWorker {
+ public:
+  // NOLINTNEXTLINE(*-member-init): only the sums in use are cleared
+  ScatterWorker(const ScatterPlan& plan, const Call& call)
+      : plan_(plan),
+        problem_(plan.problem),
+        depth_(plan.problem.axis[0]),
+        call_(call),
+        dx_pitch_(dense_pitches(input_shape(problem_))),
+        dy_pitch_(dense_pitches(output_shape(problem_))),
+        sums_pitch_(dense_pitches(plan.sums_shape)),
+        prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
+        aim_(plan.aim) {
+    aim_.bases = plan.bases.data();
+    aim_.rows = plan.rows.data();
+    aim_.columns = plan.columns.data();
+    std::memset(sums_.data(), 0, (product(plan.sums_shape) + kSpareCells) * plan.adder.sum_bytes);
+  }
+
+  // Items count the slices of one tile after another. Returns how many windows were added.
+  int64_t run(int64_t begin, int64_t end) {
+    Box tile = plan_.grid.at(begin / depth_.input);
+    Step step = first_step(tile, begin % depth_.input, end - begin);
+    for (int64_t left = end - begin; left > 0;) {
+      left -= step.cells.count[kDepth];
+      Step next = step;
+      if (step.cells.first[kDepth] + step.cells.count[kDepth] < step.end_slice) {
+        advance(next);
+      } else if (left > 0) {
+        tile = plan_.grid.after(tile);
+        next = first_step(tile, 0, left);
+      }
+      prefetcher_.start_tile();
+      if (prefetches_ && left > 0) prefetch(next);
+      add(step);
+      finish(step.cells);
+      step = next;
+    }
+    return added_;
+  }
+
+ private:
+  // At most one slice of windows is added, and then the slices that it completes are written out.
+  struct Step {
+    Box windows;
+    Box cells;
+    int64_t end_window;
+    int64_t end_slice;
+  };
+
+  [[nodiscard]] Step first_step(Box cells, int64_t slice, int64_t most_slices) const {
+    cells.first[kDepth] = slice;
+    cells.count[kDepth] = lesser(most_slices, depth_.input - slice);
+    const Box windows = windows_over(problem_, cells);
+    Step step{windows, cells, windows.first[kDepth] + windows.count[kDepth],
+              slice + cells.count[kDepth]};
+    step.windows.count[kDepth] = step.cells.count[kDepth] = 0;
+    advance(step);
+    return step;
+  }
+
+  void advance(Step& step) const {
+    const int64_t window = step.windows.first[kDepth] += step.windows.count[kDepth];
+    const int64_t slice = step.cells.first[kDepth] += step.cells.count[kDepth];
+    const bool adds = window < step.end_window && depth_.start(window) <= slice;
+    const int64_t pending = window + (adds ? 1 : 0);
+    const int64_t complete = pending < step.end_window ? depth_.start(pending) : step.end_slice;
+    step.windows.count[kDepth] = adds ? 1 : 0;
+    step.cells.count[kDepth] = greater<int64_t>(complete - slice, 0);
+  }
+
+  void prefetch(const Step& step) {
+    const int bytes = bytes_of(problem_.dtype);
+    prefetcher_.add(call_.data[0], bytes, output_shape(problem_), step.windows);
+    prefetcher_.add(call_.data[1], problem_.index_bytes, output_shape(problem_), step.windows);
+    prefetcher_.add(call_.data[2], bytes, input_shape(problem_), step.cells);
+  }
+
+  void add(const Step& step) {
+    const auto& [first, count] = step.windows;
+    if (product(count) == 0) return;
+    const Dims& corner = step.cells.first;
+    aim_.open = {
+        static_cast<uint32_t>(lesser(plan_.sums_shape[kDepth], step.end_slice - corner[kDepth])),
+        static_cast<uint32_t>(step.cells.count[kRow]),
+        static_cast<uint32_t>(step.cells.count[kColumn])};
+    aim_.first_cell =
+        (corner[kDepth] * problem_.axis[1].input + corner[kRow]) * problem_.axis[2].input +
+        corner[kColumn];
+    aim_.ring_start = static_cast<uint32_t>(ring_slot_ * sums_pitch_[kDepth]);
+
+    Box batch = step.windows;
+    const auto along = [&](Dim dim, const auto& then) {
+      for (int64_t done = 0; done < count[dim]; done += plan_.batch[dim]) {
+        batch.first[dim] = first[dim] + done;
+        batch.count[dim] = lesser(plan_.batch[dim], count[dim] - done);
+        then();
+      }
+    };
+    along(kPlane, [&] { along(kRow, [&] { along(kColumn, [&] { add_batch(batch, corner); }); }); });
+  }
+
+  void add_batch(const Box& windows, const Dims& corner) {
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      const int dim = dim_of(a);
+      aim_.first_tap[a] =
+          static_cast<uint32_t>(problem_.axis[a].start(windows.first[dim]) - corner[dim]);
+    }
+    const int64_t first_sum = (windows.first[kPlane] - corner[kPlane]) * sums_pitch_[kPlane];
+    aim_.spare_cell = static_cast<uint32_t>(product(plan_.sums_shape) - first_sum);
+    const Dim dim = plan_.run_dim;
+    Batch batch{dot(windows.first, dy_pitch_), windows.count[dim], product(windows.count, dim + 1),
+                dy_pitch_[dim], product(plan_.batch, dim + 1)};
+    if (batch.run == batch.pitch) batch = {batch.position, 1, batch.runs * batch.run, 0, 0};
+    prefetcher_.advance(batch.runs * batch.run * kScatterWorkPerWindow);
+    added_ += plan_.adder.aim(aim_, batch, call_.data[1], targets_.data());
+    plan_.adder.add(batch, call_.data[0], targets_.data(),
+                    sums_.data() + first_sum * plan_.adder.sum_bytes);
+  }
+
+  // Writes slices out, and clears their sums for later ones.
+  void finish(Box cells) {
+    const int sum_bytes = plan_.adder.sum_bytes;
+    const int64_t ring = plan_.sums_shape[kDepth];
+    for (int64_t left = cells.count[kDepth]; left > 0; left -= cells.count[kDepth]) {
+      cells.count[kDepth] = lesser(left, ring - ring_slot_);
+      const int64_t first_sum = ring_slot_ * sums_pitch_[kDepth];
+      const Walk walk({first_sum, dot(cells.first, dx_pitch_)}, cells.count, sums_pitch_,
+                      dx_pitch_);
+      walk.for_each_block(kBurstBytes >> __builtin_ctz(sum_bytes), [&](const Block& block) {
+        prefetcher_.advance(block.size() * sum_bytes);
+        plan_.adder.finish(block, sums_.data(), call_.data[2]);
+      });
+      cells.first[kDepth] += cells.count[kDepth];
+      ring_slot_ += cells.count[kDepth];
+      if (ring_slot_ == ring) ring_slot_ = 0;
+    }
+  }
+
+  alignas(64) std::array<char, kScratchBytes> sums_;
+  alignas(64) std::array<uint32_t, kScatterBatch + kSpareCells> targets_;
+  const ScatterPlan& plan_;
+  const PoolProblem& problem_;
+  const Axis& depth_;
+  const Call& call_;
+  Dims dx_pitch_;
+  Dims dy_pitch_;
+  Dims sums_pitch_;
+  bool prefetches_;
+  Aim aim_;
+  Prefetcher prefetcher_;
+  int64_t ring_slot_ = 0;  // of the first open slice
+  int64_t added_ = 0;
+};
+
+void scatter(const ScatterPlan& plan, const Call& call) {
+  std::atomic<int64_t> added = 0;
+  parallel_for(
+      call.threads, plan.grid.size() * plan.problem.axis[0].input, plan.moved_bytes,
+      [&](int64_t begin, int64_t end) { added += ScatterWorker(plan, call).run(begin, end); });
+  // A window that no tile took has an index that is bad, or far from the window.
+  if (added != plan.problem.output_count()) scatter_anywhere(plan.problem, call);
+}
+
+}  // namespace
+
+Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
+  auto planned = plan_scatter(problem, adder);
+  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
+  return Launch{[plan = std::get<ScatterPlan>(std::move(planned))](const Call& call) {
+    scatter(plan, call);
+  }};
+}
+
+}  // namespace pyops::cpu::pool

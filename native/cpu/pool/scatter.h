@@ -1,0 +1,10 @@
+// The one traversal that sends each window's value to the cell that its index names.
+#pragma once
+
+#include "cpu/pool/adder.h"
+
+namespace pyops::cpu::pool {
+
+Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder);
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,129 @@
+#include "cpu/pool/scatter_plan.h"
+
+#include "common/dtype.h"
+#include "cpu/pool/tuning.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+// Coordinates and cells relative to a tile are held in 32-bit lanes.
+constexpr int64_t kLargestOffset = int64_t{1} << 30;
+
+// The most windows that reach a tile in one step along the depth.
+Dims windows_reaching(const PoolProblem& problem, Dims tile) {
+  for (int a = 1; a < kSpatialAxes; ++a) {
+    const Axis& axis = problem.axis[a];
+    int64_t& count = tile[dim_of(a)];
+    count = lesser(ceil_div(count + axis.extent() - 1, axis.stride), axis.output);
+  }
+  return tile;
+}
+
+Estimate estimate(const PoolProblem& problem, int sum_bytes, int64_t ring, const Dims& tile) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const Dims windows = windows_reaching(problem, tile);
+  const Axis& depth = problem.axis[0];
+  const double steps = real(depth.output) / real(depth.input);
+  const double visits = steps * real(windows[kPlane] * windows[kChannel]) * real(windows[kRow]) *
+                        real(windows[kColumn]);
+  const double slice_bytes = real(product(tile) * sum_bytes);
+  const double far_share = greater(1 - cost::kNearBytes / (slice_bytes * real(ring)), 0.0);
+  const int element_bytes = bytes_of(problem.dtype);
+  const double traffic =
+      real(product(tile) * element_bytes) + visits * (element_bytes + problem.index_bytes);
+
+  double cycles = cost::kTile + visits * cost::kScatteredWindow;
+  cycles += 3 * slice_bytes * far_share * cost::kFarByte;
+  cycles += (traffic + greater(traffic - cost::kMostTraffic, 0.0)) * cost::kOperandByte;
+  // With several planes, a slice ends a run unless it is the only one.
+  cycles += cost::kSeek * (real(run_count(tile, input_shape(problem))) +
+                           2 * steps * real(run_count(windows, output_shape(problem))));
+  const double span = real(ring - 1) * real(problem.input_plane() / depth.input) +
+                      real(tile[kRow] - 1) * real(problem.axis[2].input);
+  return {cycles, slice_bytes * real(ring) + real(kSpareCells * sizeof(double)) <= kScratchBytes &&
+                      tile[kChannel] <= kScatterBatch && span < kLargestOffset};
+}
+
+// A batch grows outwards for as long as every tile has all the windows on the dimension before, so
+// that a smaller batch uses the start of the same tables.
+void plan_batch(ScatterPlan& plan, const Dims& tile) {
+  const PoolProblem& problem = plan.problem;
+  const Dims cells = input_shape(problem);
+  const Dims windows = windows_reaching(problem, tile);
+  plan.batch = {1, 1, 1, 1, tile[kChannel]};
+  if (tile[kChannel] < problem.inner) plan.run_dim = kColumn;
+  for (const Dim dim : {kColumn, kRow, kPlane}) {
+    plan.batch[dim] = lesser(windows[dim], kScatterBatch / product(plan.batch));
+    if (plan.run_dim == dim || tile[dim] < cells[dim]) break;
+    if (plan.batch[dim] < output_shape(problem)[dim]) break;
+  }
+
+  const int64_t plane_cells = product(plan.sums_shape, kDepth);
+  const Dims pitch = dense_pitches(plan.batch);
+  for (int64_t entry = 0; entry < product(plan.batch) + kSpareCells; ++entry) {
+    const auto at = [&](Dim dim) { return entry / pitch[dim] % plan.batch[dim]; };
+    plan.bases.push_back(static_cast<uint32_t>(at(kPlane) * plane_cells + at(kChannel)));
+    if (!problem.compact()) continue;
+    plan.rows.push_back(static_cast<uint32_t>(at(kRow) * problem.axis[1].stride));
+    plan.columns.push_back(static_cast<uint32_t>(at(kColumn) * problem.axis[2].stride));
+  }
+}
+
+void plan_aim(ScatterPlan& plan) {
+  const PoolProblem& problem = plan.problem;
+  const auto& [depth, height, width] = problem.axis;
+  const Dims& sums = plan.sums_shape;
+  Aim& aim = plan.aim;
+  aim.slice_pixels = static_cast<uint32_t>(sums[kRow] * sums[kColumn]);
+  aim.row_pixels = static_cast<uint32_t>(sums[kColumn]);
+  aim.channels = static_cast<uint32_t>(sums[kChannel]);
+  aim.ring_cells = static_cast<uint32_t>(product(sums, kDepth));
+  if (problem.compact()) {
+    aim.splits_slices = depth.kernel > 1;
+    aim.slice = Divisor(height.kernel * width.kernel);
+    aim.row = Divisor(width.kernel);
+    aim.taps = static_cast<uint32_t>(problem.tap_count());
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      aim.dilation[a] = static_cast<uint32_t>(problem.axis[a].dilation);
+    }
+  } else {
+    aim.splits_slices = sums[kDepth] > 1 && aim.slice_pixels < height.input * width.input;
+    aim.splits_rows = sums[kRow] > 1 && sums[kColumn] < width.input;
+    aim.slice = Divisor(height.input * width.input);
+    aim.row = Divisor(width.input);
+  }
+}
+
+}  // namespace
+
+std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, const Adder& adder) {
+  for (const Axis& axis : problem.axis) {
+    if (problem.compact() && axis.extent() >= kLargestOffset) {
+      return Refusal{"a window spans 2^30 cells or more"};
+    }
+  }
+  if (problem.index_bytes == sizeof(int32_t) && problem.input_plane() >= INT32_MAX) {
+    return Refusal{"an int32 index barely addresses the plane"};
+  }
+  const int64_t ring = lesser(problem.axis[0].extent(), problem.axis[0].input);
+  Dims slice = input_shape(problem);
+  slice[kDepth] = 1;
+  const auto choice = cheapest_tile(slice, 64 / bytes_of(problem.dtype), [&](const Dims& tile) {
+    return estimate(problem, adder.sum_bytes, ring, tile);
+  });
+  if (!choice) return Refusal{"one window is deeper than a tile"};
+
+  ScatterPlan plan;
+  plan.problem = problem;
+  plan.adder = adder;
+  plan.grid = TileGrid(slice, choice->tile, TileGrid::kMemoryOrder);
+  plan.sums_shape = choice->tile;
+  plan.sums_shape[kDepth] = ring;
+  plan_batch(plan, choice->tile);
+  plan_aim(plan);
+  plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
+                     problem.output_count() * problem.index_bytes;
+  return plan;
+}
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,31 @@
+// The shape work of the scatter traversal.
+//
+// A thread owns a tile of dx, cut on every dimension but the depth, and marches along the depth. It
+// keeps sums for a ring of slices, adds every window that reaches them, and writes each slice out
+// once no later window can.
+#pragma once
+
+#include <vector>
+
+#include "cpu/pool/adder.h"
+
+namespace pyops::cpu::pool {
+
+struct ScatterPlan {
+  PoolProblem problem;
+  Adder adder;
+  TileGrid grid;      // of dx, one slice deep
+  Dims sums_shape{};  // the tile, with the ring's slices for its depth
+  Dims batch{};       // the windows handled at a time, one slice deep
+  // Within a batch, this dimension steps from run to run; those after it are contiguous.
+  Dim run_dim = kPlane;
+  Aim aim{};  // without its pointers and its open cells
+  std::vector<uint32_t> bases;
+  std::vector<uint32_t> rows;
+  std::vector<uint32_t> columns;
+  int64_t moved_bytes = 0;
+};
+
+std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, const Adder& adder);
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,158 @@
+// Boxes in the five dimensions of a pooling problem, and how an array is cut into them.
+#pragma once
+
+#include <array>
+#include <optional>
+
+#include "common/pool_problem.h"
+
+namespace pyops::cpu::pool {
+
+enum Dim : uint8_t { kPlane, kDepth, kRow, kColumn, kChannel };
+inline constexpr int kDims = 5;
+using Dims = std::array<int64_t, kDims>;
+
+constexpr int dim_of(int axis) { return kDepth + axis; }
+
+inline Dims input_shape(const PoolProblem& problem) {
+  const auto& [depth, height, width] = problem.axis;
+  return {problem.outer, depth.input, height.input, width.input, problem.inner};
+}
+
+inline Dims output_shape(const PoolProblem& problem) {
+  const auto& [depth, height, width] = problem.axis;
+  return {problem.outer, depth.output, height.output, width.output, problem.inner};
+}
+
+inline int64_t product(const Dims& dims, int begin = 0, int end = kDims) {
+  int64_t result = 1;
+  for (int dim = begin; dim < end; ++dim) result *= dims[dim];
+  return result;
+}
+
+inline int64_t dot(const Dims& first, const Dims& pitch) {
+  int64_t sum = 0;
+  for (int dim = 0; dim < kDims; ++dim) sum += first[dim] * pitch[dim];
+  return sum;
+}
+
+inline Dims dense_pitches(const Dims& shape) {
+  Dims pitch{0, 0, 0, 0, 1};
+  for (int dim = kColumn; dim >= 0; --dim) pitch[dim] = pitch[dim + 1] * shape[dim + 1];
+  return pitch;
+}
+
+// The contiguous runs in a box of a dense array.
+inline int64_t run_count(const Dims& box, const Dims& shape) {
+  int dim = kChannel;
+  while (dim > 0 && box[dim] >= shape[dim]) --dim;
+  return product(box, 0, dim);
+}
+
+struct Box {
+  Dims first;
+  Dims count;
+};
+
+class TileGrid {
+ public:
+  using Order = std::array<Dim, kDims>;  // the fastest first
+  static constexpr Order kMemoryOrder{kChannel, kColumn, kRow, kDepth, kPlane};
+  static constexpr Order kDepthFirst{kDepth, kChannel, kColumn, kRow, kPlane};
+
+  TileGrid() = default;
+  TileGrid(const Dims& shape, const Dims& tile, const Order& order)
+      : shape_(shape), tile_(tile), order_(order) {
+    for (int dim = 0; dim < kDims; ++dim) tiles_[dim] = ceil_div(shape[dim], tile[dim]);
+  }
+
+  [[nodiscard]] int64_t size() const { return product(tiles_); }
+
+  [[nodiscard]] Box at(int64_t number) const {
+    Box box{{}, tile_};
+    for (int i = 0; number > 0; ++i) {
+      place(box, order_[i], number % tiles_[order_[i]] * tile_[order_[i]]);
+      number /= tiles_[order_[i]];
+    }
+    return box;
+  }
+
+  [[nodiscard]] Box after(Box box) const {
+    for (const Dim dim : order_) {
+      const int64_t next = box.first[dim] + tile_[dim];
+      place(box, dim, next < shape_[dim] ? next : 0);
+      if (next < shape_[dim]) break;
+    }
+    return box;
+  }
+
+ private:
+  void place(Box& box, Dim dim, int64_t first) const {
+    box.first[dim] = first;
+    box.count[dim] = lesser(tile_[dim], shape_[dim] - first);
+  }
+
+  Dims shape_{};
+  Dims tile_{};
+  Dims tiles_{};
+  Order order_{};
+};
+
+struct Estimate {
+  double cycles;
+  bool fits;
+};
+
+struct TileChoice {
+  Dims tile;
+  double cycles;  // for the whole array
+};
+
+// Halves one dimension at a time, always the one that costs least, and returns the cheapest tile
+// on the way that fits. `estimate(tile)` is for one tile. Channels are cut at multiples of
+// `channel_unit` for as long as they can be.
+template <class Estimator>
+std::optional<TileChoice> cheapest_tile(const Dims& shape, int64_t channel_unit,
+                                        const Estimator& estimate) {
+  const auto halved = [&](Dims tile, int dim) {
+    const bool in_units = dim == kChannel && tile[dim] > channel_unit;
+    tile[dim] = round_up<int64_t>(ceil_div<int64_t>(tile[dim], 2), in_units ? channel_unit : 1);
+    return tile;
+  };
+  std::optional<TileChoice> best;
+  const auto consider = [&](const Dims& tile) {
+    auto [cycles, fits] = estimate(tile);
+    for (int dim = 0; dim < kDims; ++dim) {
+      cycles *= static_cast<double>(ceil_div(shape[dim], tile[dim]));
+    }
+    if (fits && (!best || cycles < best->cycles)) best = {tile, cycles};
+    return TileChoice{tile, cycles};
+  };
+
+  // Far above what fits, and low enough that no estimate overflows.
+  constexpr int64_t kLargestTile = 1 << 22;
+  Dims tile = shape;
+  while (product(tile) > kLargestTile) {
+    int longest = kPlane;
+    for (int dim = kDepth; dim < kDims && tile[kPlane] == 1; ++dim) {
+      if (tile[dim] > tile[longest]) longest = dim;
+    }
+    tile = halved(tile, longest);
+  }
+  consider(tile);
+  while (product(tile) > 1) {
+    std::optional<TileChoice> next;
+    for (int dim = 0; dim < kDims; ++dim) {
+      if (tile[dim] == 1) continue;
+      const TileChoice choice = consider(halved(tile, dim));
+      if (!next || choice.cycles < next->cycles) next = choice;
+      // Fewer planes never cost a halo or a seek, so they go first.
+      if (dim == kPlane) break;
+    }
+    if (!next || (best && next->cycles > 2 * best->cycles)) break;
+    tile = next->tile;
+  }
+  return best;
+}
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,45 @@
+// The constants that tune CPU pooling. None changes a maximum, an index or a gradient.
+#pragma once
+
+#include <cstdint>
+
+namespace pyops::cpu::pool {
+
+// The most that a tile takes of a thread's stack. With the lists beside it, a run stays under
+// 256 KiB.
+inline constexpr int64_t kScratchBytes = 224 << 10;
+// Bounds the list of taps that are read straight from x.
+inline constexpr int64_t kMostGatheredTaps = 1024;
+// Longer maxima with overlap are built from shorter ones, this many at a time.
+inline constexpr int64_t kMostDirectTaps = 7;
+inline constexpr int64_t kTapsPerRound = 4;
+// Windows scattered at a time: their targets and tables stay in L1.
+inline constexpr int64_t kScatterBatch = 512;
+
+// A job that moves less is likely in a cache already, where prefetching only costs.
+inline constexpr int64_t kLeastPrefetchedBytes = 2 << 20;
+// Scratch handled between two bursts of prefetches, so that a burst fits the core's miss queue.
+inline constexpr int64_t kBurstBytes = 4 << 10;
+// For spacing the bursts: adding a window takes as long as writing out this many bytes of sums.
+inline constexpr int64_t kScatterWorkPerWindow = 48;
+
+// The model that chooses a tile, in cycles. Only the ratios matter.
+namespace cost {
+
+inline constexpr double kTile = 400;          // finding a tile's bounds and starting its loops
+inline constexpr double kRun = 2;             // starting the loop over a contiguous run
+inline constexpr double kSeek = 30;           // a jump to another part of an operand
+inline constexpr double kOperandByte = 0.03;  // bringing a byte from L2
+inline constexpr double kGatheredTap = 1.2;   // loading and encoding a vector of x
+inline constexpr double kScratchTap = 0.8;    // loading a vector of scratch, seldom aligned
+inline constexpr double kStore = 1;
+inline constexpr double kScatteredWindow = 2;
+// Scratch beyond this leaves L1, and each of its bytes costs more at each visit.
+inline constexpr double kNearBytes = 24 << 10;
+inline constexpr double kFarByte = 0.01;
+// A tile that moves more pushes the next one's prefetched lines out of L2, and leaves threads
+// too few tiles to share.
+inline constexpr double kMostTraffic = 96 << 10;
+
+}  // namespace cost
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,97 @@
+// Walks a box through several arrays at once, in blocks that one call of a vector loop handles.
+#pragma once
+
+#include "cpu/pool/tiles.h"
+
+namespace pyops::cpu::pool {
+
+// An offset into each array that a loop touches.
+struct Place {
+  int64_t scratch = 0;
+  int64_t operand = 0;
+  int64_t column = 0;  // in a table with an entry for each element of a tile's row
+  int64_t cell = 0;    // not an array: the index that a row's positions count from
+
+  [[nodiscard]] PYOPS_HD Place moved(const Place& pitch, int64_t steps = 1) const {
+    return {scratch + steps * pitch.scratch, operand + steps * pitch.operand,
+            column + steps * pitch.column, cell + steps * pitch.cell};
+  }
+
+  [[nodiscard]] PYOPS_HD Place along_run(int64_t steps) const { return moved({1, 1, 1, 0}, steps); }
+};
+
+struct Loop {
+  int64_t count = 1;
+  Place pitch;
+};
+
+// Groups of rows, each a contiguous run.
+struct Block {
+  Place origin;
+  Loop groups;
+  Loop rows;
+  int64_t run = 1;
+
+  [[nodiscard]] int64_t size() const { return groups.count * rows.count * run; }
+};
+
+class Walk {
+ public:
+  Walk(const Place& origin, int64_t run) : origin_(origin), run_(run) {}
+
+  // Without a table, `column` is not kept.
+  Walk(const Place& origin, const Dims& count, const Dims& scratch_pitch, const Dims& operand_pitch)
+      : Walk(origin, count[kChannel]) {
+    for (int dim = kColumn; dim >= 0; --dim) {
+      repeat({count[dim], {scratch_pitch[dim], operand_pitch[dim], scratch_pitch[dim]}});
+    }
+  }
+
+  // Adds a loop round those so far, or lengthens the run if it continues it.
+  void repeat(const Loop& loop) {
+    if (loop.count == 1) return;
+    const Place& pitch = loop.pitch;
+    if (depth_ == 0 && pitch.scratch == run_ && pitch.operand == run_ && pitch.column == run_) {
+      run_ *= loop.count;
+    } else {
+      loops_[depth_++] = loop;
+    }
+  }
+
+  // Visits blocks of at most `most` elements, in order.
+  template <class Visit>
+  void for_each_block(int64_t most, const Visit& visit) const {
+    const auto& [rows, groups, third, fourth] = loops_;
+    const auto share = [&](int64_t count, int64_t each) {
+      return count * each <= most ? count : greater<int64_t>(most / each, 1);
+    };
+    const int64_t row_step = share(rows.count, run_);
+    const int64_t group_step = share(groups.count, rows.count * run_);
+    Block block{origin_, groups, rows};
+    for (int64_t i = 0; i < fourth.count; ++i) {
+      for (int64_t j = 0; j < third.count; ++j) {
+        const Place corner = origin_.moved(fourth.pitch, i).moved(third.pitch, j);
+        for (int64_t group = 0; group < groups.count; group += group_step) {
+          block.groups.count = lesser(group_step, groups.count - group);
+          for (int64_t row = 0; row < rows.count; row += row_step) {
+            block.rows.count = lesser(row_step, rows.count - row);
+            const Place start = corner.moved(groups.pitch, group).moved(rows.pitch, row);
+            for (int64_t done = 0; done < run_; done += most) {
+              block.origin = start.along_run(done);
+              block.run = lesser(most, run_ - done);
+              visit(block);
+            }
+          }
+        }
+      }
+    }
+  }
+
+ private:
+  Place origin_;
+  int64_t run_;
+  std::array<Loop, kDims - 1> loops_{};  // the innermost first
+  int depth_ = 0;
+};
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,245 @@
+// Moving and converting the lanes of vectors.
+#pragma once
+
+#ifdef __aarch64__
+#include <arm_neon.h>
+#endif
+
+#include "common/dtype.h"
+#include "cpu/simd/vector.h"
+
+namespace pyops::cpu::PYOPS_LEVEL {
+
+template <int kBytes>
+using Unsigned = std::conditional_t<
+    kBytes == 1, uint8_t,
+    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
+
+template <class Lane, class V>
+PYOPS_INLINE auto as_lanes(V vector) {
+  return bit_cast<Vector<Lane, sizeof(V) / sizeof(Lane)>>(vector);
+}
+
+template <class V>
+PYOPS_INLINE V lane_max(V a, V b) {
+  return a > b ? a : b;
+}
+
+template <class V>
+PYOPS_INLINE V lane_min(V a, V b) {
+  return a < b ? a : b;
+}
+
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+// AVX2 masks memory in units of four bytes.
+template <class V>
+inline constexpr bool kMasksWords = sizeof(V) == kVectorBytes && sizeof(LaneOf<V>) >= 4;
+
+PYOPS_INLINE __m256i first_words_mask(int64_t bytes) {
+  return bit_cast<__m256i>(iota<Vector<int32_t>>() * 4 < static_cast<int32_t>(bytes));
+}
+#endif
+
+template <class V>
+PYOPS_INLINE V load_first_lanes(const void* from, int64_t count) {
+  const int64_t bytes = count * sizeof(LaneOf<V>);
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+  if constexpr (kMasksWords<V>) {
+    return bit_cast<V>(
+        _mm256_maskload_epi32(static_cast<const int*>(from), first_words_mask(bytes)));
+  }
+#endif
+  return load_first<V>(from, bytes);
+}
+
+template <class V>
+PYOPS_INLINE void store_first_lanes(void* to, V vector, int64_t count) {
+  const int64_t bytes = count * sizeof(LaneOf<V>);
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+  if constexpr (kMasksWords<V>) {
+    return _mm256_maskstore_epi32(static_cast<int*>(to), first_words_mask(bytes),
+                                  bit_cast<__m256i>(vector));
+  }
+#endif
+  store_first(to, vector, bytes);
+}
+
+// Lane i of the result is lane `kSource(i)` of `a` followed by `b`.
+template <int kCount, auto kSource, class V>
+PYOPS_INLINE auto shuffle(V a, V b) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+    return __builtin_shufflevector(a, b, kSource(kLane)...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+// The even (0) or odd (1) lanes of `a`, then those of `b`.
+template <int kParity, class V>
+PYOPS_INLINE V alternate_lanes(V a, V b) {
+  return shuffle<kLanesOf<V>, [](int i) { return 2 * i + kParity; }>(a, b);
+}
+
+// The low (0) or high (1) half of a[0], b[0], a[1], b[1], ...
+template <int kHalf, class V>
+PYOPS_INLINE V interleave(V a, V b) {
+  constexpr int kCount = kLanesOf<V>;
+  return shuffle<kCount, [](int i) { return kHalf * kCount / 2 + i / 2 + i % 2 * kCount; }>(a, b);
+}
+
+template <int kHalf, class V>
+PYOPS_INLINE auto half_of(V vector) {
+  constexpr int kCount = kLanesOf<V> / 2;
+  return shuffle<kCount, [](int i) { return kHalf * kCount + i; }>(vector, vector);
+}
+
+template <class V>
+PYOPS_INLINE V join(Vector<LaneOf<V>, kLanesOf<V> / 2> low, decltype(low) high) {
+  return shuffle<kLanesOf<V>, [](int i) { return i; }>(low, high);
+}
+
+// Converts each lane as a cast would. GCC 12 does a 512-bit conversion in two halves, and one of
+// more than twice the width lane by lane.
+template <class To, class V>
+PYOPS_INLINE Vector<To, kLanesOf<V>> convert(V vector) {
+  using From = LaneOf<V>;
+  using Result = Vector<To, kLanesOf<V>>;
+#ifdef PYOPS_AVX512
+  constexpr auto kIs = []<class A, class B>(A, B) {
+    return std::is_same_v<From, A> && std::is_same_v<To, B> &&
+           greater(sizeof(V), sizeof(Result)) == kVectorBytes;
+  };
+  // The masked forms, because GCC 12 warns of the others' undefined source.
+  if constexpr (kIs(uint8_t{}, uint16_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepu8_epi16(~0U, bit_cast<__m256i>(vector)));
+  } else if constexpr (kIs(uint8_t{}, uint32_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepu8_epi32(0xffff, bit_cast<__m128i>(vector)));
+  } else if constexpr (kIs(uint16_t{}, uint32_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepu16_epi32(0xffff, bit_cast<__m256i>(vector)));
+  } else if constexpr (kIs(int32_t{}, int64_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepi32_epi64(0xff, bit_cast<__m256i>(vector)));
+  } else if constexpr (kIs(float{}, double{})) {
+    return _mm512_maskz_cvtps_pd(0xff, vector);
+  } else if constexpr (kIs(uint32_t{}, uint16_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepi32_epi16(0xffff, bit_cast<__m512i>(vector)));
+  } else if constexpr (kIs(uint32_t{}, uint8_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepi32_epi8(0xffff, bit_cast<__m512i>(vector)));
+  }
+#endif
+  if constexpr (sizeof(To) > 2 * sizeof(From)) {
+    return convert<To>(convert<Unsigned<2 * sizeof(From)>>(vector));
+  } else if constexpr (2 * sizeof(To) < sizeof(From)) {
+    return convert<To>(convert<Unsigned<sizeof(From) / 2>>(vector));
+  } else {
+    return __builtin_convertvector(vector, Result);
+  }
+}
+
+// The lanes that a stored T is loaded in.
+template <class T>
+using Stored = Vector<std::conditional_t<std::is_arithmetic_v<T>, T, uint16_t>, kLanes<Wide<T>>>;
+
+// One register of Wide<T>.
+template <class T>
+PYOPS_INLINE Vector<Wide<T>> widen(Stored<T> stored) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return as_lanes<float>(convert<uint32_t>(stored) << 16);
+  } else if constexpr (std::is_same_v<T, Float16>) {
+#ifdef PYOPS_AVX512
+    return _mm512_maskz_cvtph_ps(0xffff, bit_cast<__m256i>(stored));
+#elif defined(__F16C__)
+    return _mm256_cvtph_ps(bit_cast<__m128i>(stored));
+#else
+    const auto bits = convert<int32_t>(stored);
+    const auto magnitude = bits & 0x7fff;
+    const auto normal = (magnitude << 13) + (magnitude >= 0x7c00 ? 0x70000000 : 0x38000000);
+    const auto subnormal = as_lanes<int32_t>(convert<float>(magnitude) * 0x1p-24F);
+    return as_lanes<float>(as_lanes<uint32_t>(magnitude < 0x400 ? subnormal : normal) |
+                           as_lanes<uint32_t>(bits & 0x8000) << 16);
+#endif
+  } else {
+    return stored;
+  }
+}
+
+// Rounds to nearest, ties to even.
+template <class T>
+PYOPS_INLINE Stored<T> narrow(Vector<Wide<T>> wide) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    const auto word = as_lanes<uint32_t>(wide);
+    const auto rounded = (word + 0x7fff + (word >> 16 & 1)) >> 16;
+    return convert<uint16_t>(wide == wide ? rounded : 0x7fc0);  // NOLINT(misc-redundant-expression)
+  } else if constexpr (std::is_same_v<T, Float16>) {
+#ifdef PYOPS_AVX512
+    return bit_cast<Stored<T>>(_mm512_maskz_cvtps_ph(0xffff, wide, _MM_FROUND_TO_NEAREST_INT));
+#elif defined(__F16C__)
+    return bit_cast<Stored<T>>(_mm256_cvtps_ph(wide, _MM_FROUND_TO_NEAREST_INT));
+#else
+    const auto word = as_lanes<int32_t>(wide);
+    const auto magnitude = word & 0x7fffffff;
+    const auto subnormal = as_lanes<int32_t>(as_lanes<float>(magnitude) + 0.5F) - 0x3f000000;
+    const auto normal = (magnitude - 0x38000000 + 0xfff + (magnitude >> 13 & 1)) >> 13;
+    const auto finite = magnitude < 0x38800000 ? subnormal : lane_min(normal, normal * 0 + 0x7c00);
+    return convert<uint16_t>((word >> 16 & 0x8000) | (magnitude > 0x7f800000 ? 0x7e00 : finite));
+#endif
+  } else {
+    return wide;
+  }
+}
+
+// Picks half a register of bytes from a whole one, by a table known only at run time.
+class BytePicker {
+ public:
+  using Picked = Vector<uint8_t, kVectorBytes / 2>;
+
+#ifdef PYOPS_AVX512
+  static constexpr bool kIsFast = true;
+
+  // Without VBMI, bytes are permuted as the words that hold them.
+  explicit BytePicker(const uint8_t* table)
+      : words_(convert<uint16_t>(load<Picked>(table)) >> 1),
+        shifts_((convert<uint16_t>(load<Picked>(table)) & 1) * 8) {}
+
+  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
+    const __m512i words =
+        _mm512_permutexvar_epi16(bit_cast<__m512i>(words_), bit_cast<__m512i>(bytes));
+    return bit_cast<Picked>(
+        _mm512_maskz_cvtepi16_epi8(~0U, _mm512_srlv_epi16(words, bit_cast<__m512i>(shifts_))));
+  }
+
+ private:
+  Vector<uint16_t> words_;
+  Vector<uint16_t> shifts_;
+#elif defined(__AVX2__)
+  static constexpr bool kIsFast = true;
+
+  // Each half of the register supplies the bytes that it holds, and zero for the others.
+  explicit BytePicker(const uint8_t* table)
+      : control_(join<Vector<uint8_t>>(load<Picked>(table) + 0x70, load<Picked>(table) - 16)) {}
+
+  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
+    const auto halves = as_lanes<uint8_t>(
+        _mm256_shuffle_epi8(bit_cast<__m256i>(bytes), bit_cast<__m256i>(control_)));
+    return half_of<0>(halves) | half_of<1>(halves);
+  }
+
+ private:
+  Vector<uint8_t> control_;
+#elif defined(__aarch64__)
+  static constexpr bool kIsFast = true;
+
+  explicit BytePicker(const uint8_t* table) : table_(vld1_u8(table)) {}
+
+  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
+    return bit_cast<Picked>(vqtbl1_u8(bit_cast<uint8x16_t>(bytes), table_));
+  }
+
+ private:
+  uint8x8_t table_;
+#else
+  static constexpr bool kIsFast = false;
+
+  explicit BytePicker(const uint8_t* table);
+  Picked operator()(Vector<uint8_t> bytes) const;
+#endif
+};
+
+}  // namespace pyops::cpu::PYOPS_LEVEL

@@ -1,0 +1,251 @@
+// The reducers that keep the greatest key, with or without its position. Dtypes of one size share
+// their code, and differ only in a KeyOrder.
+#include "cpu/pool/repair.h"
+#include "cpu/simd/pool_loops.h"
+
+namespace pyops::cpu::PYOPS_LEVEL {
+namespace {
+
+template <class Bits, int kCount>
+class KeyCoder {
+ public:
+  using Lanes = Vector<Bits, kCount>;
+
+  explicit KeyCoder(const pool::KeyOrder& order)
+      : flip_(all(order.flip)),
+        negative_flip_(all(order.negative_flip)),
+        offset_(all(order.offset)),
+        largest_(all(kMayBeFloat ? order.first_nan : order.largest_byte)),
+        negative_zero_(all(order.negative_zero)),
+        positive_zero_(all(order.positive_zero)) {}
+
+  [[nodiscard]] Lanes encode(Lanes bits) const {
+    if constexpr (!kMayBeFloat) return lane_min(bits, largest_) ^ flip_;
+    return (flip_negatives(bits) ^ flip_) - offset_;
+  }
+
+  [[nodiscard]] Lanes decode(Lanes keys) const {
+    if constexpr (!kMayBeFloat) return keys ^ flip_;
+    return flip_negatives((keys + offset_) ^ flip_);
+  }
+
+  [[nodiscard]] Lanes merge_ties(Lanes keys) const {
+    if constexpr (!kMayBeFloat) return keys;
+    return keys == negative_zero_ ? positive_zero_ : lane_min(keys, largest_);
+  }
+
+ private:
+  static constexpr bool kMayBeFloat = sizeof(Bits) > 1;
+
+  static Lanes all(uint64_t value) { return splat<Lanes>(static_cast<Bits>(value)); }
+
+  [[nodiscard]] Lanes flip_negatives(Lanes bits) const {
+    const auto negative = as_lanes<std::make_signed_t<Bits>>(bits) >> (8 * sizeof(Bits) - 1);
+    return bits ^ (bit_cast<Lanes>(negative) & negative_flip_);
+  }
+
+  Lanes flip_, negative_flip_, offset_, largest_, negative_zero_, positive_zero_;
+};
+
+// The accumulator is the key.
+template <class Bits>
+class Maximum {
+ public:
+  using Source = Bits;
+  using Lanes = Vector<Bits>;
+  static constexpr int kCount = kLanes<Bits>;
+
+  struct Merge {
+    using Lanes = Vector<Bits>;
+    explicit Merge(const pool::Pass& /*pass*/) {}
+    Lanes operator()(Lanes earlier, Lanes later) const { return lane_max(earlier, later); }
+  };
+
+  explicit Maximum(const pool::Gather& job) : coder_(*job.order) {}
+
+  Lanes start(const Bits* from, auto lanes, uint32_t /*tag*/) const {
+    return coder_.encode(lanes.template load<Lanes>(from));
+  }
+
+  Lanes add(Lanes best, const Bits* from, auto lanes, uint32_t tag) const {
+    return lane_max(best, start(from, lanes, tag));
+  }
+
+  static void put(Lanes best, void* scratch, int64_t element, auto lanes) {
+    lanes.store(static_cast<Bits*>(scratch) + element, best);
+  }
+
+  static bool needs_repair() { return false; }
+
+  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
+    const KeyCoder<Bits, kCount> coder(*job.order);
+    const auto* keys = static_cast<const Bits*>(job.scratch);
+    auto* y = static_cast<Bits*>(job.y);
+    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
+      lanes.store(y + at.operand, coder.decode(load<Lanes>(keys + at.scratch)));
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer() { return reducer_of<Maximum, Merge>(sizeof(Bits)); }
+
+ private:
+  KeyCoder<Bits, kCount> coder_;
+};
+
+// The accumulator is two Words that compare as one number: the key above the tag. The tag's top
+// bit is set, so that the least key still beats padding.
+template <class Word>
+struct Tagged {
+  static constexpr int kTagBits = lesser<int>(8 * sizeof(Word), 32) - 1;
+  static constexpr Word kPresent = Word{1} << kTagBits;
+  static constexpr bool kFitsLane = sizeof(Word) < sizeof(uint64_t);
+  using Lanes = Vector<Unsigned<2 * sizeof(Word)>>;
+
+  explicit Tagged(const pool::Pass& pass) : tag_step(splat<Lanes>(pass.tag_step)) {
+    if constexpr (!kFitsLane) tag_step = interleave<0>(tag_step, Lanes{});
+  }
+
+  Lanes operator()(Lanes earlier, Lanes later) const {
+    earlier += tag_step;
+    const Lanes greatest = lane_max(earlier, later);
+    if constexpr (kFitsLane) return greatest;
+    const auto keys = [](Lanes pairs) {
+      return shuffle<kLanesOf<Lanes>, [](int i) { return i | 1; }>(pairs, pairs);
+    };
+    return keys(earlier) == keys(later) ? greatest : keys(earlier) > keys(later) ? earlier : later;
+  }
+
+  // A register of the first 32 bits of items that are `kWords` times as wide.
+  template <int kWords>
+  static Vector<uint32_t> first_words(const char* items) {
+    if constexpr (kWords == 1) {
+      return load<Vector<uint32_t>>(items);
+    } else {
+      return alternate_lanes<0>(first_words<kWords / 2>(items),
+                                first_words<kWords / 2>(items + kWords / 2 * kVectorBytes));
+    }
+  }
+
+  template <class Index>
+  static void locate_as(const pool::Locate job, const Block& block) {
+    constexpr int kCount = kLanes<uint32_t>;
+    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
+      const char* items = static_cast<const char*>(job.scratch) + at.scratch * 2 * sizeof(Word);
+      const auto tags = first_words<sizeof(Word) / 2>(items) & uint32_t{kPresent - 1};
+      auto offsets = -(tags * job.weight[2] + (tags >> job.shift[1]) * job.weight[1] +
+                       (tags >> job.shift[0]) * job.weight[0]);
+      if constexpr (sizeof(Index) >= sizeof(int32_t)) {
+        offsets += load<Vector<uint32_t>>(job.column_cells + at.column);
+      }
+      Index* index = static_cast<Index*>(job.index) + at.operand;
+      if constexpr (sizeof(Index) == sizeof(int64_t)) {
+        const auto signed_offsets = as_lanes<int32_t>(offsets);
+        lanes.store(index, convert<int64_t>(half_of<0>(signed_offsets)) + at.cell);
+        lanes.store(index, convert<int64_t>(half_of<1>(signed_offsets)) + at.cell, kCount / 2);
+      } else {
+        lanes.store(index, convert<Index>(offsets + static_cast<uint32_t>(at.cell)));
+      }
+    });
+  }
+
+  [[gnu::flatten]] static void locate(const pool::Locate& job, const Block& block) {
+    visit_unsigned(job.index_bytes, [&]<class Index>(Index) { locate_as<Index>(job, block); });
+  }
+
+  Lanes tag_step;
+};
+
+template <class Bits, class Word>
+class Argmax {
+ public:
+  using Source = Bits;
+  static constexpr int kCount = kLanes<Word>;
+  using Keys = Vector<Bits, kCount>;
+  using Words = Vector<Word>;
+
+  struct Best {
+    Words keys;
+    Words tags;
+  };
+
+  explicit Argmax(const pool::Gather& job) : coder_(*job.order) {}
+
+  Best start(const Bits* from, auto lanes, uint32_t tag) {
+    const Keys exact = coder_.encode(lanes.template load<Keys>(from));
+    const Keys keys = coder_.merge_ties(exact);
+    lost_bits_ |= exact ^ keys;
+    return {convert<Word>(keys), splat<Words>(static_cast<Word>(tag))};
+  }
+
+  Best add(Best best, const Bits* from, auto lanes, uint32_t tag) {
+    const Best next = start(from, lanes, tag);
+    return {lane_max(best.keys, next.keys), next.keys > best.keys ? next.tags : best.tags};
+  }
+
+  static void put(Best best, void* scratch, int64_t element, auto lanes) {
+    Word* pairs = static_cast<Word*>(scratch) + 2 * element;
+    const Words tags = best.tags | Tagged<Word>::kPresent;
+    (lanes * 2).store(pairs, interleave<0>(tags, best.keys));
+    (lanes * 2).store(pairs, interleave<1>(tags, best.keys), kCount);
+  }
+
+  [[nodiscard]] bool needs_repair() const { return nonzero_bytes(convert<Word>(lost_bits_)) != 0; }
+
+  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
+    const KeyCoder<Bits, kCount> coder(*job.order);
+    const auto* pairs = static_cast<const Word*>(job.scratch);
+    auto* y = static_cast<Bits*>(job.y);
+    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
+      const Word* first = pairs + 2 * at.scratch;
+      const Words keys = alternate_lanes<1>(load<Words>(first), load<Words>(first + kCount));
+      lanes.store(y + at.operand, coder.decode(convert<Bits>(keys)));
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer() {
+    pool::Reducer reducer = reducer_of<Argmax, Tagged<Word>>(2 * sizeof(Word));
+    reducer.most_tag_bits = Tagged<Word>::kTagBits;
+    reducer.locate = Tagged<Word>::locate;
+    reducer.repair = pool::restore_tied_bits;
+    return reducer;
+  }
+
+ private:
+  KeyCoder<Bits, kCount> coder_;
+  Keys lost_bits_{};
+};
+
+template <class Reduce>
+pool::Reducer with_order(const pool::KeyOrder& order) {
+  pool::Reducer reducer = Reduce::reducer();
+  reducer.finish = Reduce::finish;
+  reducer.idempotent = true;
+  reducer.order = order;
+  return reducer;
+}
+
+pool::Reducer greatest_key_reducer(const PoolProblem& problem, const pool::KeyOrder& order) {
+  return visit_unsigned(bytes_of(problem.dtype), [&]<class Bits>(Bits) {
+    if (problem.index_bytes == 0) return with_order<Maximum<Bits>>(order);
+    if constexpr (sizeof(Bits) <= sizeof(uint16_t)) {
+      if (pool::tag_shift(problem, -1) <= Tagged<uint16_t>::kTagBits) {
+        return with_order<Argmax<Bits, uint16_t>>(order);
+      }
+    }
+    return with_order<Argmax<Bits, Unsigned<greater(sizeof(Bits), sizeof(uint32_t))>>>(order);
+  });
+}
+
+}  // namespace
+}  // namespace pyops::cpu::PYOPS_LEVEL
+
+namespace pyops::cpu::pool {
+
+template <>
+Reducer maximum_reducer<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
+  return PYOPS_LEVEL::greatest_key_reducer(problem, order_for_maximum(problem.dtype));
+}
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,186 @@
+// The loops of the max gradient: vectors find where each window's gradient goes, and scalar code
+// adds it there, in row-major order of the windows.
+#include "cpu/pool/adder.h"
+#include "cpu/pool/tuning.h"
+#include "cpu/simd/pool_loops.h"
+
+namespace pyops::cpu::PYOPS_LEVEL {
+namespace {
+
+using pool::Aim;
+using pool::Batch;
+using Words = Vector<uint32_t>;
+constexpr int kCount = kLanes<uint32_t>;
+constexpr uint32_t kNowhere = UINT32_MAX;
+
+struct Division {
+  Words quotient;
+  Words remainder;
+};
+
+// For dividends below 2^31 and quotients below 2^19.
+Division divide(Words dividend, pool::Divisor divisor) {
+  const auto estimate = convert<float>(as_lanes<int32_t>(dividend)) * divisor.inverse;
+  const Words quotient = as_lanes<uint32_t>(convert<int32_t>(estimate));
+  const Words remainder = dividend - quotient * divisor.value;
+  return {remainder >= divisor.value ? quotient + 1 : quotient,
+          lane_min(remainder, remainder - divisor.value)};
+}
+
+// Indices less `first`, or kNowhere if that takes more than 32 bits.
+template <class Index>
+Words load_relative(const Index* index, int64_t first, auto lanes) {
+  if constexpr (sizeof(Index) == sizeof(uint64_t)) {
+    const auto part = [&](int lane) {
+      return as_lanes<uint32_t>(lanes.template load<Vector<uint64_t>>(index, lane) -
+                                static_cast<uint64_t>(first));
+    };
+    const Words low = part(0);
+    const Words high = part(kCount / 2);
+    return alternate_lanes<1>(low, high) == 0 ? alternate_lanes<0>(low, high) : kNowhere;
+  } else {
+    return lanes.template load<Words>(index) - static_cast<uint32_t>(first);
+  }
+}
+
+// The pixels among the sums that indices in the plane name, or kNowhere.
+template <class Index>
+Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
+  const uint32_t slice_span = (aim.open[1] - 1) * aim.row.value + aim.open[2];
+  const Words cells = load_relative(index, aim.first_cell, lanes);
+  Words pixels = cells < (aim.open[0] - 1) * aim.slice.value + slice_span ? cells : kNowhere;
+  Words in_slice = cells;
+  if (aim.splits_slices) {
+    const auto [slice, rest] = divide(cells, aim.slice);
+    pixels = pixels != kNowhere && rest < slice_span ? slice * aim.slice_pixels + rest : kNowhere;
+    in_slice = rest;
+  }
+  if (aim.splits_rows) {
+    const auto [row, column] = divide(in_slice, aim.row);
+    pixels = pixels != kNowhere && column < aim.open[2]
+                 ? pixels - row * (aim.row.value - aim.row_pixels)
+                 : kNowhere;
+  }
+  return pixels;
+}
+
+// The same for compact indices.
+template <class Index>
+Words pixels_of_taps(const Aim& aim, const Index* index, int64_t entry, auto lanes) {
+  const Words taps = convert<uint32_t>(lanes.template load<Vector<Index, kCount>>(index));
+  const Division in_window = aim.splits_slices ? divide(taps, aim.slice) : Division{{}, taps};
+  const Division in_slice = divide(in_window.remainder, aim.row);
+  const Words slice = in_window.quotient * aim.dilation[0] + aim.first_tap[0];
+  const Words row =
+      in_slice.quotient * aim.dilation[1] + aim.first_tap[1] + load<Words>(aim.rows + entry);
+  const Words column =
+      in_slice.remainder * aim.dilation[2] + aim.first_tap[2] + load<Words>(aim.columns + entry);
+  return taps < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
+             ? slice * aim.slice_pixels + row * aim.row_pixels + column
+             : kNowhere;
+}
+
+// Calls `body(first, lanes)` for vectors that cover a run without overlapping.
+template <int kStep, class Body>
+void for_each_vector_once(int64_t run, const Body& body) {
+  int64_t done = 0;
+  for (; done + kStep <= run; done += kStep) body(done, AllLanes{});
+  if (done < run) body(done, FirstLanes{run - done});
+}
+
+// Calls `body(position, entry, lanes)` once for each vector of the batch.
+template <int kStep, class Body>
+void for_each_vector(const Batch batch, const Body& body) {
+  for (int64_t run = 0; run < batch.runs; ++run) {
+    const int64_t position = batch.position + run * batch.pitch;
+    const int64_t entry = run * batch.table_pitch;
+    for_each_vector_once<kStep>(
+        batch.run, [&](int64_t done, auto lanes) { body(position + done, entry + done, lanes); });
+  }
+}
+
+template <class Index>
+[[gnu::flatten]] int64_t aim_loop(const Aim& shared_aim, const Batch& batch, const void* indices,
+                                  uint32_t* targets) {
+  const Aim aim = shared_aim;
+  const Words spare = iota<Words>() + aim.spare_cell;
+  Words hits{};
+  for_each_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
+    const Index* index = static_cast<const Index*>(indices) + position;
+    Words pixels;
+    if constexpr (sizeof(Index) < sizeof(int32_t)) {
+      pixels = pixels_of_taps(aim, index, entry, lanes);
+    } else {
+      pixels = pixels_of_cells(aim, index, lanes);
+    }
+    const Words unwrapped = pixels * aim.channels + aim.ring_start;
+    const Words cells = lane_min(unwrapped, unwrapped - aim.ring_cells);
+    store(targets + entry, pixels != kNowhere ? cells + load<Words>(aim.bases + entry) : spare);
+    hits -= lanes.clear_rest(as_lanes<uint32_t>(pixels != kNowhere));
+  });
+  uint32_t total = 0;
+  for (int lane = 0; lane < kCount; ++lane) total += hits[lane];
+  return total;
+}
+
+template <class Sum>
+void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sums) {
+#pragma GCC unroll 4
+  for (int64_t i = 0; i < count; ++i) sums[targets[i]] += values[i];
+}
+
+template <class T>
+[[gnu::flatten]] void add_loop(const Batch& batch, const void* gradients, const uint32_t* targets,
+                               void* sums) {
+  using Sum = Wide<T>;
+  const T* dy = static_cast<const T*>(gradients);
+  const auto add_runs = [&](const Sum* values, int64_t pitch) {
+    for (int64_t run = 0; run < batch.runs; ++run) {
+      add_run(values + run * pitch, targets + run * batch.table_pitch, batch.run,
+              static_cast<Sum*>(sums));
+    }
+  };
+  if constexpr (std::is_same_v<T, Sum>) {
+    add_runs(dy + batch.position, batch.pitch);
+  } else {
+    alignas(kVectorBytes) std::array<Sum, pool::kScatterBatch + pool::kSpareCells> values;
+    for_each_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
+      store(values.data() + entry, widen<T>(lanes.template load<Stored<T>>(dy + position)));
+    });
+    add_runs(values.data(), batch.table_pitch);
+  }
+}
+
+template <class T>
+[[gnu::flatten]] void finish_loop(const Block& block, void* sums, void* dx) {
+  using Sums = Vector<Wide<T>>;
+  const int64_t run = block.run;
+  for_each_row(block, [&](Place row) {
+    for_each_vector_once<kLanesOf<Sums>>(run, [&](int64_t done, auto lanes) {
+      Wide<T>* from = static_cast<Wide<T>*>(sums) + row.scratch + done;
+      lanes.store(static_cast<T*>(dx) + row.operand + done, narrow<T>(load<Sums>(from)));
+      lanes.store(from, Sums{});
+    });
+  });
+}
+
+pool::Adder summing_adder(const PoolProblem& problem) {
+  pool::Adder adder = visit_summable(problem.dtype, []<class T>(T) {
+    return pool::Adder{sizeof(Wide<T>), nullptr, add_loop<T>, finish_loop<T>};
+  });
+  adder.aim =
+      visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; });
+  return adder;
+}
+
+}  // namespace
+}  // namespace pyops::cpu::PYOPS_LEVEL
+
+namespace pyops::cpu::pool {
+
+template <>
+Adder gradient_adder<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
+  return PYOPS_LEVEL::summing_adder(problem);
+}
+
+}  // namespace pyops::cpu::pool
