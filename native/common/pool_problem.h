@@ -45,8 +45,15 @@ struct BasicAxis {
 
   // The windows whose extent meets these input cells. Empty if begin >= end.
   [[nodiscard]] PYOPS_HD Range<Int> windows_over(Range<Int> cells) const {
-    return {ceil_div(greater<Int>(cells.begin + pad_before - extent() + 1, 0), stride),
-            lesser<Int>((cells.end - 1 + pad_before) / stride + 1, output)};
+    return windows_over(cells, stride);
+  }
+
+  // `by_stride` is the stride, in any type that divides.
+  template <class Divisor>
+  [[nodiscard]] PYOPS_HD Range<Int> windows_over(Range<Int> cells, const Divisor& by_stride) const {
+    const Int passed = greater<Int>(cells.begin + pad_before - extent() + 1, 0);
+    return {(passed + stride - 1) / by_stride,
+            lesser<Int>((cells.end - 1 + pad_before) / by_stride + 1, output)};
   }
 };
 

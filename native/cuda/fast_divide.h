@@ -21,6 +21,10 @@ class FastDivisor {
     return static_cast<uint32_t>(uint64_t{dividend << 1} * multiplier_ >> 32) >> shift_;
   }
 
+  friend PYOPS_HD int operator/(int dividend, const FastDivisor& divisor) {
+    return static_cast<int>(divisor.divide(dividend));
+  }
+
   // Gives the remainder and leaves the quotient in `number`: one digit of a mixed radix.
   PYOPS_HD uint32_t take_digit(uint32_t& number) const {
     const uint32_t quotient = divide(number);

@@ -1,9 +1,13 @@
 #include "cuda/kernels.h"
 
+#include "common/pool_kernels.h"
+#include "cuda/pool_tiled.h"
+
 namespace pyops::cuda {
 
 KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
+  add_pool_kernels(list, "tiled", {prepare_tiled_forward, prepare_tiled_scatter});
   add_reference_kernels(list);
   return list;
 }

@@ -3,6 +3,7 @@
 
 #include "common/portable.h"
 #include "cuda/check.h"
+#include "cuda/runtime.h"
 
 namespace pyops::cuda {
 
@@ -18,6 +19,19 @@ struct Grid {
 // For kernels that stride over `items` by the size of their grid.
 inline Grid strided_grid(int64_t items, int threads) {
   return {lesser<int64_t>(ceil_div<int64_t>(items, threads), 1 << 20), threads};
+}
+
+// Lets the kernel have this much dynamic shared memory on this GPU.
+template <class... Parameters>
+void allow_shared_bytes(void (*kernel)(Parameters...), int bytes, pyops_device device) {
+  constexpr int kAlwaysAllowed = 48 << 10;
+  if (bytes <= kAlwaysAllowed) return;
+  const DeviceScope scope(device);
+  // The limit belongs to the kernel, which other plans share, so it is never set lower.
+  check(cudaFuncSetAttribute(reinterpret_cast<const void*>(kernel),
+                             cudaFuncAttributeMaxDynamicSharedMemorySize,
+                             limits_of(device).shared_bytes_per_block),
+        "reserving shared memory");
 }
 
 template <class... Parameters, class... Arguments>

@@ -77,6 +77,7 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, unsigned mask) {
   return emulator::from_lane(value, threadIdx.x % 32 ^ mask);
 }
 
+inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(unsigned word) { return __builtin_ffs(static_cast<int>(word)); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }

@@ -1,0 +1,262 @@
+// What forward pooling does with the elements of a window.
+//
+// A reducer reads Words of kPerWord Elements. `lift` makes a State of one, whose place in the window
+// is `code`; `merge` joins two States, of which the first comes first in the window.
+#pragma once
+
+#include <cuda_bf16.h>
+#include <cuda_fp16.h>
+
+#include <limits>
+#include <type_traits>
+
+#include "common/pool_plain.h"
+#include "cuda/box.cuh"
+
+namespace pyops::cuda {
+
+// The kernels' type for a storage type: CUDA's own, which have the instructions.
+template <class T>
+using Native = std::conditional_t<std::is_same_v<T, Float16>, __half,
+                                  std::conditional_t<std::is_same_v<T, BFloat16>, __nv_bfloat16, T>>;
+
+template <class T>
+inline constexpr bool kIsHalf = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;
+
+// The type that a T is summed in. Integers wrap, so narrow ones may use wider registers.
+template <class T>
+using Sum = std::conditional_t<kIsHalf<T>, float,
+                               std::conditional_t<(sizeof(T) < sizeof(uint32_t)), uint32_t, T>>;
+
+// Lets one kernel order all integers of a size, and bool: as unsigned, after these two steps.
+struct IntegerOrder {
+  uint64_t flip;     // to XOR with
+  uint32_t largest;  // to cap at, for one-byte types
+};
+
+struct ReducerArguments {
+  IntegerOrder order;
+  float scale;  // of each term of a sum
+};
+
+template <class Half>
+struct HalfPairs {
+  using Pair = std::conditional_t<std::is_same_v<Half, __half>, __half2, __nv_bfloat162>;
+
+  static __device__ __forceinline__ Pair pair(uint32_t bits) {
+    return reinterpret_cast<const Pair&>(bits);
+  }
+
+  static __device__ __forceinline__ uint32_t bits(Pair pair) {
+    return reinterpret_cast<const uint32_t&>(pair);
+  }
+};
+
+// ---- Max ----
+
+// float, double and unsigned integers.
+template <class T>
+struct Max {
+  using Element = T;
+  using Word = T;
+  using State = Sum<T>;
+  static constexpr int kPerWord = 1;
+  static constexpr bool kSums = false;
+  static constexpr bool kHasCodes = false;
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int /*code*/) const {
+    if constexpr (std::is_integral_v<T>) return word ^ static_cast<State>(arguments.order.flip);
+    return word;
+  }
+
+  static __device__ State merge(State first, State later) {
+#if __CUDA_ARCH__ >= 800
+    if constexpr (std::is_same_v<T, float>) {
+      asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(later));
+      return first;
+    }
+#endif
+    return beats(later, first) ? later : first;
+  }
+
+  __device__ Word value(State state) const {
+    if constexpr (sizeof(T) == 1) state = lesser(state, arguments.order.largest);
+    if constexpr (std::is_integral_v<T>) state ^= static_cast<State>(arguments.order.flip);
+    return static_cast<Word>(state);
+  }
+};
+
+// One 16-bit float in a Word of uint16_t, or two in one of uint32_t.
+template <class Half, class Bits>
+struct HalfMax : HalfPairs<Half> {
+  using Element = uint16_t;
+  using Word = Bits;
+  using State = uint32_t;
+  using HalfPairs<Half>::pair;
+  static constexpr int kPerWord = sizeof(Bits) / sizeof(Element);
+  static constexpr bool kSums = false;
+  static constexpr bool kHasCodes = false;
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int /*code*/) const { return word; }
+
+  static __device__ State merge(State first, State later) {
+    return HalfPairs<Half>::bits(__hmax2_nan(pair(first), pair(later)));
+  }
+
+  __device__ Word value(State state) const { return static_cast<Word>(state); }
+};
+
+// ---- Argmax. `moved` adds to a State's codes, which stay below 2^16. ----
+
+template <class T>
+struct ArgMax {
+  using Element = T;
+  using Word = T;
+  static constexpr int kPerWord = 1;
+  static constexpr bool kSums = false;
+  static constexpr bool kHasCodes = true;
+
+  struct State {
+    Sum<T> key;
+    int code;
+  };
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int code) const {
+    const Sum<T> key = Max<T>{arguments}.lift(word, code);
+    if constexpr (sizeof(T) == 1) return {lesser(key, arguments.order.largest), code};
+    return {key, code};
+  }
+
+  static __device__ State merge(State first, State later) {
+    const bool wins = beats(later.key, first.key);
+    return {wins ? later.key : first.key, wins ? later.code : first.code};
+  }
+
+  static __device__ State moved(State state, int codes) { return {state.key, state.code + codes}; }
+  __device__ Word value(State state) const { return Max<T>{arguments}.value(state.key); }
+  static __device__ int code(State state, int /*element*/) { return state.code; }
+};
+
+// The value in the low half of a register and its code in the high one: one select moves both.
+template <class Half>
+struct HalfArgMax : HalfPairs<Half> {
+  using Element = uint16_t;
+  using Word = uint16_t;
+  using State = uint32_t;
+  using HalfPairs<Half>::pair;
+  static constexpr int kPerWord = 1;
+  static constexpr bool kSums = false;
+  static constexpr bool kHasCodes = true;
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int code) const { return moved(word, code); }
+
+  static __device__ State merge(State first, State later) {
+    const Half best = pair(first).x;
+    return (__hgtu(pair(later).x, best) & __heq(best, best)) != 0 ? later : first;
+  }
+
+  static __device__ State moved(State state, int codes) {
+    return state + (static_cast<uint32_t>(codes) << 16);
+  }
+
+  __device__ Word value(State state) const { return static_cast<Word>(state); }
+  static __device__ int code(State state, int /*element*/) { return static_cast<int>(state >> 16); }
+};
+
+// Two values in one register and their codes in another.
+template <class Half>
+struct HalfPairArgMax : HalfPairs<Half> {
+  using Element = uint16_t;
+  using Word = uint32_t;
+  using HalfPairs<Half>::pair;
+  static constexpr int kPerWord = 2;
+  static constexpr bool kSums = false;
+  static constexpr bool kHasCodes = true;
+
+  struct State {
+    uint32_t values;
+    uint32_t codes;
+  };
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int code) const { return moved({word, 0}, code); }
+
+  static __device__ State merge(State first, State later) {
+    const auto best = pair(first.values);
+    const uint32_t wins = __hgtu2_mask(pair(later.values), best) & __heq2_mask(best, best);
+    return {(later.values & wins) | (first.values & ~wins),
+            (later.codes & wins) | (first.codes & ~wins)};
+  }
+
+  static __device__ State moved(State state, int codes) {
+    return {state.values, state.codes + static_cast<uint32_t>(codes) * 0x10001U};
+  }
+
+  __device__ Word value(State state) const { return state.values; }
+
+  static __device__ int code(State state, int element) {
+    return static_cast<int>(element == 0 ? state.codes & 0xffffU : state.codes >> 16);
+  }
+};
+
+// ---- Average ----
+
+template <class T>
+struct Average {
+  using Element = T;
+  using Word = T;
+  using State = Sum<T>;
+  static constexpr int kPerWord = 1;
+  static constexpr bool kSums = true;
+  static constexpr bool kHasCodes = false;
+  // Whether a sum can overflow where its average doesn't.
+  static constexpr bool kCanOverflow = !std::is_same_v<T, __half>;
+
+  ReducerArguments arguments;
+
+  __device__ State lift(Word word, int /*code*/) const {
+    return kCanOverflow ? static_cast<State>(word) * arguments.scale : static_cast<State>(word);
+  }
+
+  static __device__ State merge(State first, State later) { return first + later; }
+
+  static __device__ Word value(State sum, int terms) {
+    return static_cast<Word>(quotient(sum, terms));
+  }
+
+  // From a sum of terms that were scaled down. Rounding must not lift it past the largest number.
+  __device__ Word rescued_value(State sum, int terms) const {
+    constexpr State kLargest = std::numeric_limits<State>::max();
+    if (sum - sum != 0) return static_cast<Word>(sum);
+    const State average = quotient(sum, terms) * __fdividef(1.0F, arguments.scale);
+    return static_cast<Word>(lesser(greater(average, -kLargest), kLargest));
+  }
+
+  static __device__ State quotient(State sum, int terms) {
+    const auto divisor = static_cast<State>(terms);
+    if constexpr (std::is_same_v<T, double>) {
+      return sum / divisor;
+    } else {
+      const float reciprocal = __fdividef(1.0F, divisor);
+      const float rough = sum * reciprocal;
+      // One Newton step leaves a float32 quotient as exact as a division, at a third of the cost.
+      return kIsHalf<T> ? rough : fmaf(fmaf(-rough, divisor, sum), reciprocal, rough);
+    }
+  }
+
+  static __device__ bool is_finite(Word word) {
+    const auto value = static_cast<State>(word);
+    return value - value == 0;
+  }
+};
+
+}  // namespace pyops::cuda

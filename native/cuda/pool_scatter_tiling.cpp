@@ -1,0 +1,216 @@
+#include "cuda/pool_scatter_tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cstdio>
+#include <utility>
+
+#include "common/dtype.h"
+#include "cuda/knob.h"
+
+namespace pyops::cuda {
+namespace {
+
+constexpr int kTileBytes = 36 << 10;
+// Tiles of a volume with its channels last have halos on three axes, which only size keeps thin.
+constexpr int kDeepTileBytes = 72 << 10;
+constexpr int kSmallestTileBytes = 4 << 10;
+// A job with fewer blocks than this per multiprocessor gets smaller tiles.
+constexpr int kLeastBlocksPerMultiprocessor = 4;
+// What starting a run, and giving a thread a step, cost as bytes moved.
+constexpr double kRunBytes = 64;
+constexpr double kSlotBytes = 4;
+constexpr int kLeastThreads = 128;
+
+// Nothing if the coordinates need more than 31 bits; the last marks a tap outside the window.
+template <int N>
+std::optional<PackedAxes<N>> pack_axes(const std::array<int64_t, N>& sizes) {
+  PackedAxes<N> packed{};
+  uint64_t unit = 1;
+  for (int a = 0; a < N; ++a) {
+    const uint64_t range = std::bit_ceil(static_cast<uint64_t>(sizes[a]));
+    if (range >= uint64_t{1} << 31 || unit * range >= uint64_t{1} << 31) return std::nullopt;
+    packed.unit[a] = static_cast<uint32_t>(unit);
+    packed.range[a] = static_cast<uint32_t>(range);
+    packed.guards |= static_cast<uint32_t>(unit * range);
+    unit *= 2 * range;
+  }
+  return packed;
+}
+
+class Tiler {
+ public:
+  Tiler(const PoolProblem& problem, const SmallProblem& small)
+      : problem_(problem),
+        small_(small),
+        input_(small.input()),
+        output_(small.output()),
+        bytes_(bytes_of(problem.dtype)),
+        sum_bytes_(greater(bytes_, 4)),
+        taps_(problem.compact() ? static_cast<int>(problem.tap_count()) : 0) {
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      phases_[a + 1] = ceil_div(small.axis[a].extent(), small.axis[a].stride);
+    }
+    // In place, a warp's loads would be a phase apart.
+    staged_ = knob("ST", phases_[3] > 1 && small.inner * bytes_ < 32);
+  }
+
+  [[nodiscard]] std::optional<ScatterTiling> tile(const DeviceLimits& limits) const {
+    const int sector = 32 / bytes_;
+    const auto& [depth, height, width] = small_.axis;
+    const Extent granule{1, depth.stride, height.stride, width.stride, sector};
+    const bool deep = phases_[1] > 1 && small_.inner >= sector;
+    const int64_t share = volume(input_) * sum_bytes_ /
+                          (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
+    const auto budget = std::clamp<int64_t>(
+        share, kSmallestTileBytes,
+        lesser(knob("B", deep ? kDeepTileBytes : kTileBytes), limits.shared_bytes_per_block * 3 / 4));
+    const Extent tile = fit_tile(input_, granule, static_cast<double>(budget),
+                                 [&](const Extent& cut) { return price(cut); });
+    const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
+    if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;
+    std::optional<ScatterTiling> tiling = lay_out(tile);
+    if (tiling && (tiling->shared_bytes > limits.shared_bytes_per_block ||
+                   tiling->grid.count() > INT32_MAX)) {
+      return std::nullopt;
+    }
+    return tiling;
+  }
+
+ private:
+  // The most windows over one tile. Tiles start at multiples of the stride.
+  [[nodiscard]] Extent windows_over(Extent tile) const {
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      const SmallAxis& axis = small_.axis[a];
+      const int reaching_in = (axis.extent() - 1 - axis.pad_before % axis.stride + axis.stride) /
+                                  axis.stride - 1;
+      const int starting = (tile[a + 1] - 1 + axis.pad_before % axis.stride) / axis.stride + 1;
+      const int most = tile[a + 1] % axis.stride == 0
+                           ? starting + reaching_in
+                           : (tile[a + 1] + axis.extent() - 2) / axis.stride + 1;
+      tile[a + 1] = tile[a + 1] == axis.input ? axis.output : std::clamp(most, 1, axis.output);
+    }
+    return tile;
+  }
+
+  [[nodiscard]] Extent phases_over(const Extent& tile) const {
+    Extent phases = windows_over(tile);
+    for (int a = 0; a < kBoxAxes; ++a) phases[a] = lesser(phases[a], phases_[a]);
+    return phases;
+  }
+
+  // The groups of one window of each phase.
+  [[nodiscard]] Extent groups_over(const Extent& tile) const {
+    Extent groups = windows_over(tile);
+    for (int a = 0; a < kBoxAxes; ++a) groups[a] = ceil_div(groups[a], phases_[a]);
+    return groups;
+  }
+
+  // One layout serves dy and the index, so its chunks are those of the narrower.
+  [[nodiscard]] int window_chunk() const {
+    return kChunkBytes / lesser(bytes_, problem_.index_bytes);
+  }
+
+  [[nodiscard]] TilePrice price(const Extent& tile) const {
+    const BoxShape sums(input_, tile, kChunkBytes / bytes_, /*spaced=*/false);
+    const BoxShape windows(output_, windows_over(tile), window_chunk(), /*spaced=*/true);
+    const double window_bytes = bytes_ + problem_.index_bytes;
+    const double slots = static_cast<double>(volume(groups_over(tile))) *
+                         static_cast<double>(volume(phases_over(tile)));
+    return {static_cast<double>(sums.elements) * sum_bytes_ +
+                (staged_ ? static_cast<double>(windows.elements) * window_bytes : 0),
+            static_cast<double>(volume(tile)) * bytes_ +
+                static_cast<double>(volume(windows_over(tile))) * window_bytes / 2 +
+                slots * kSlotBytes + static_cast<double>(sums.runs + windows.runs) * kRunBytes};
+  }
+
+  // Seats as many groups as there are threads, innermost axes first; the rest take turns.
+  void deal(const Extent& tile, ScatterTiling& tiling) const {
+    const Extent groups = groups_over(tile);
+    const Extent phases = phases_over(tile);
+    const bool deep = phases_[1] > 1;
+    const int most = knob("MT", deep ? kScatterThreads : kScatterThreads / 2);
+    tiling.seats = tiling.steps_per_phase = 1;
+    for (int a = kInnerAxis; a >= 0; --a) {
+      const int rounds = ceil_div(groups[a], most / tiling.seats);
+      const int seats = ceil_div(groups[a], rounds);
+      tiling.deal[a] = {FastDivisor(phases[a]), FastDivisor(seats), FastDivisor(rounds)};
+      tiling.seats *= seats;
+      tiling.steps_per_phase *= rounds;
+    }
+    tiling.steps = tiling.steps_per_phase * static_cast<int>(volume(phases));
+    tiling.threads = greater(round_up(tiling.seats, 32), knob("LT", kLeastThreads));
+  }
+
+  [[nodiscard]] bool pack_coordinates(ScatterTiling& tiling) const {
+    std::array<int64_t, kBoxAxes> slots{};
+    std::array<int64_t, kSpatialAxes> cells{};
+    for (int a = 0; a < kBoxAxes; ++a) {
+      const Deal& deal = tiling.deal[a];
+      slots[a] = int64_t{deal.phases.divisor()} * deal.seats.divisor() * deal.rounds.divisor();
+    }
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      cells[a] = (slots[a + 1] - 1) * small_.axis[a].stride + small_.axis[a].extent();
+    }
+    const auto slot = pack_axes<kBoxAxes>(slots);
+    const auto cell = pack_axes<kSpatialAxes>(cells);
+    if (!slot || (!cell && problem_.compact())) return false;
+    tiling.slot = *slot;
+    tiling.cell = cell.value_or(PackedAxes<kSpatialAxes>{});
+    return true;
+  }
+
+  [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile) const {
+    ScatterTiling tiling{};
+    tiling.axis = small_.axis;
+    for (int a = 0; a < kSpatialAxes; ++a) tiling.stride[a] = FastDivisor(small_.axis[a].stride);
+    for (int a = 0; a < 2; ++a) {
+      const SmallAxis& axis = small_.axis[a + 1];
+      tiling.radix[a] = FastDivisor(problem_.compact() ? axis.kernel : axis.input);
+    }
+    tiling.taps = taps_;
+    tiling.plane_last = static_cast<uint32_t>(problem_.input_plane() - 1);
+    tiling.grid = TileGrid(input_, tile);
+    deal(tile, tiling);
+    if (!pack_coordinates(tiling)) return std::nullopt;
+
+    tiling.sums = BoxLayout(input_, tile, kChunkBytes / bytes_, /*spaced=*/false, tiling.threads);
+    const auto reserve = [&](int bytes) {
+      return std::exchange(tiling.shared_bytes, tiling.shared_bytes + round_up(bytes, kChunkBytes));
+    };
+    reserve(tiling.sums.elements * sum_bytes_);
+    tiling.steps_offset = reserve(tiling.steps * kStepBytes);
+    tiling.taps_offset = reserve((taps_ + 1) * kTapBytes);
+    tiling.dy_offset = tiling.index_offset = -1;
+    if (staged_) {
+      tiling.windows = BoxLayout(output_, windows_over(tile), window_chunk(), true, tiling.threads);
+      tiling.dy_offset = reserve(tiling.windows.elements * bytes_);
+      tiling.index_offset = reserve(tiling.windows.elements * problem_.index_bytes);
+    } else {
+      const std::optional<BoxLayout> in_place = BoxLayout::in_place(output_, windows_over(tile), 1);
+      if (!in_place) return std::nullopt;
+      tiling.windows = *in_place;
+    }
+    if (knob("V", 0)) printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", staged_, tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps, tiling.threads, tiling.shared_bytes, tiling.grid.count()), fflush(stdout);
+    return tiling;
+  }
+
+  const PoolProblem& problem_;
+  const SmallProblem& small_;
+  Extent input_;
+  Extent output_;
+  int bytes_;
+  int sum_bytes_;
+  int taps_;
+  Extent phases_{1, 1, 1, 1, 1};
+  bool staged_;
+};
+
+}  // namespace
+
+std::optional<ScatterTiling> tile_scatter(const PoolProblem& problem, const SmallProblem& small,
+                                          const DeviceLimits& limits) {
+  return Tiler(problem, small).tile(limits);
+}
+
+}  // namespace pyops::cuda
