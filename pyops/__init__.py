@@ -2,6 +2,7 @@
 
 from pyops import registry
 from pyops._abi import lib as _lib
+from pyops._block_moves import batch_to_space, depth_to_space, space_to_batch, space_to_depth
 from pyops._device_array import DeviceArray, to_device
 from pyops._errors import DeviceError, UnsupportedError
 from pyops._gpu import cuda_available, synchronize
@@ -14,6 +15,7 @@ from pyops._pooling import (
     max_pool_grad_with_argmax,
     max_pool_with_argmax,
 )
+from pyops._sampling import MaskSampler, random_choice_with_mask
 from pyops._threads import get_num_threads, set_num_threads
 
 __version__: str = _lib.pyops_version().decode()
@@ -21,18 +23,24 @@ __version__: str = _lib.pyops_version().decode()
 __all__ = [
     "DeviceArray",
     "DeviceError",
+    "MaskSampler",
     "Operator",
     "Plan",
     "UnsupportedError",
     "avg_pool",
+    "batch_to_space",
     "cuda_available",
+    "depth_to_space",
     "get_num_threads",
     "max_pool",
     "max_pool_grad",
     "max_pool_grad_with_argmax",
     "max_pool_with_argmax",
+    "random_choice_with_mask",
     "registry",
     "set_num_threads",
+    "space_to_batch",
+    "space_to_depth",
     "synchronize",
     "to_device",
 ]

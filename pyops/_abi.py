@@ -79,9 +79,9 @@ class GpuInfo(ctypes.Structure):
     )
 
 
-# pyops_context: workspace, its size, stream, status word, threads. Packing bytes costs a tenth of
-# what a ctypes structure does, on every call.
-pack_context = struct.Struct("PqPPq").pack
+# pyops_context: workspace, its size, stream, status word, threads, seed. Packing bytes costs a
+# tenth of what a ctypes structure does, on every call.
+pack_context = struct.Struct("PqPPqQ").pack
 
 _PROTOTYPES: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "pyops_last_error": (c_char_p, ()),

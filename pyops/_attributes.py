@@ -58,6 +58,12 @@ def _flag(value: Any) -> bool:
     return bool(value)
 
 
+def _word(value: Any) -> str:
+    if not isinstance(value, str):
+        raise TypeError("must be a string")
+    return str(value)
+
+
 def _dtype_name(value: Any) -> str:
     if type(value).__module__ == "torch":
         return str(value).removeprefix("torch.")
@@ -70,6 +76,11 @@ def _dtype_name(value: Any) -> str:
 # Any other attribute is an int or a tuple of them.
 _SPELLINGS: dict[str, Callable[[Any], Plain]] = {
     "padding": _margins,
+    "crops": _margins,
+    "mode": _word,
+    "count": as_int,
+    "batch_dims": as_int,
+    "fill_value": as_int,
     "ceil_mode": _flag,
     "channels_last": _flag,
     "compact": _flag,

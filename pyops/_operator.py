@@ -18,6 +18,7 @@ from pyops._device_array import to_device
 from pyops._gpu import device_name, parse_device, stream_handle
 from pyops._gpu_memory import Stream
 from pyops._plan import Plan, make_request
+from pyops._seeds import SEEDED_OPERATORS, resolve_seed
 
 _MOST_PLANS = 128
 
@@ -40,6 +41,7 @@ class Operator:
         if not isinstance(name, str):
             raise TypeError(f"Operator: name={name!r} must be a string")
         self.name = name
+        self._seed = attributes.pop("seed", None) if name in SEEDED_OPERATORS else None
         self._attributes = normalise(name, attributes)
         self._plans: dict[tuple[Any, ...], Plan] = {}
         native = to_native(self._attributes)
@@ -51,6 +53,9 @@ class Operator:
     ) -> Any:
         """The result, or a tuple if there are several."""
         self._require_arrays(arrays)
+        # A seed array may also come as the last input.
+        if len(arrays) == SEEDED_OPERATORS.get(self.name):
+            return self._draw(arrays, self._seed, device, out, stream)
         return self._call(arrays, device, out, stream)
 
     def plan(self, *arrays: Any, device: str | None = None, out: Any = None) -> Plan:
@@ -65,7 +70,17 @@ class Operator:
         check(lib.pyops_explain(self._handle, byref(request), byref(text)))
         return (text.value or b"").decode()
 
-    def _call(self, arrays: Sequence[Any], device: str | None, out: Any, stream: Any) -> Any:
+    def _draw(
+        self, arrays: Sequence[Any], seed: Any, device: str | None, out: Any, stream: Any
+    ) -> Any:
+        seed = resolve_seed(self.name, seed, arrays[0], stream)
+        if type(seed) is int:
+            return self._call(arrays, device, out, stream, seed)
+        return self._call((*arrays, seed), device, out, stream)
+
+    def _call(
+        self, arrays: Sequence[Any], device: str | None, out: Any, stream: Any, seed: int = 0
+    ) -> Any:
         name = self.name
         adapter = adapters_by_type.get(type(arrays[0])) or adapter_for(name, arrays[0])
         outputs = None if out is None else self._outputs(adapter, out)
@@ -76,13 +91,13 @@ class Operator:
             refuse_mixture(name, everything)
         inputs = operands if outputs is None else operands[: len(arrays)]
         if device is not None and (gpu := self._gpu_to_visit(adapter, inputs[0], device)) != CPU:
-            results = self._call_through_gpu(inputs, gpu, outputs, stream)
+            results = self._call_through_gpu(inputs, gpu, outputs, stream, seed)
         else:
             key = (forced.by_operator.get(name), len(arrays), *facts)
             plan = self._plans.get(key) or self._new_plan(key, adapter, operands, len(arrays))
             if stream is not None:
                 stream = self._stream(plan, stream)
-            results = adapter.run(plan, inputs, outputs, addresses, stream)
+            results = adapter.run(plan, inputs, outputs, addresses, stream, seed)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _require_arrays(self, arrays: Sequence[Any]) -> None:
@@ -146,7 +161,12 @@ class Operator:
         return plan
 
     def _call_through_gpu(
-        self, inputs: Sequence[Any], gpu: int, outputs: tuple[Any, ...] | None, stream: Any
+        self,
+        inputs: Sequence[Any],
+        gpu: int,
+        outputs: tuple[Any, ...] | None,
+        stream: Any,
+        seed: int,
     ) -> Sequence[Any]:
         device = device_name(gpu)
         self.plan(*inputs, device=device, out=outputs)  # refuses a bad call before any copy
@@ -154,7 +174,7 @@ class Operator:
             others = (*inputs, *(outputs or ())[:position])
             if any(np.shares_memory(array, other) for other in others):
                 raise ValueError(f"{self.name}: out overlaps another array of the call")
-        found = self._call([to_device(array, device) for array in inputs], None, None, stream)
+        found = self._call([to_device(array, device) for array in inputs], None, None, stream, seed)
         results = [array.numpy() for array in (found if isinstance(found, tuple) else (found,))]
         if outputs is None:
             return results
@@ -162,13 +182,18 @@ class Operator:
             np.copyto(array, result)
         return outputs
 
+    def _given_attributes(self) -> dict[str, Any]:
+        return self._attributes if self._seed is None else {**self._attributes, "seed": self._seed}
+
     # The default argument outlives this module's globals at exit.
     def __del__(self, destroy: Any = lib.pyops_operator_destroy) -> None:
         destroy(self._handle)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return partial(Operator, self.name, **self._attributes), ()
+        return partial(Operator, self.name, **self._given_attributes()), ()
 
     def __repr__(self) -> str:
-        attributes = "".join(f", {name}={value!r}" for name, value in self._attributes.items())
+        attributes = "".join(
+            f", {name}={value!r}" for name, value in self._given_attributes().items()
+        )
         return f"Operator({self.name!r}{attributes})"

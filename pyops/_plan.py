@@ -96,13 +96,13 @@ class Plan:
         if self._device != CPU:
             devices_in_use.add(self._device)
 
-    def _run(self, addresses: Sequence[int], workspace: int, stream: int) -> None:
+    def _run(self, addresses: Sequence[int], workspace: int, stream: int, seed: int) -> None:
         context = None
         if self._needs_status_word:
             word = status_word_for_call(self._device, stream)
-            context = pack_context(workspace, self.workspace_bytes, stream, word, 0)
-        elif workspace or stream:
-            context = pack_context(workspace, self.workspace_bytes, stream, 0, 0)
+            context = pack_context(workspace, self.workspace_bytes, stream, word, 0, seed)
+        elif workspace or stream or seed:
+            context = pack_context(workspace, self.workspace_bytes, stream, 0, 0, seed)
         if status := lib.pyops_run(self._handle, self._pack(*addresses), context):
             check(status)
 

@@ -42,6 +42,7 @@ struct Call {
   void* stream;  // on the current device
   int threads;   // at least 1
   FaultSink fault;
+  uint64_t seed;
 };
 
 // A kernel with all its shape work done.

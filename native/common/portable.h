@@ -42,6 +42,10 @@ template <class T>
 struct Range {
   T begin;
   T end;
+
+  [[nodiscard]] PYOPS_HD constexpr bool holds(T value) const {
+    return begin <= value && value < end;
+  }
 };
 
 }  // namespace pyops

@@ -6,6 +6,8 @@ KernelList kernels() {
   KernelList list(/*on_gpu=*/false);
   add_tiled_pool_kernels(list);
   add_reference_kernels(list);
+  add_copying_kernels(list);
+  add_sampling_kernels(list);
   return list;
 }
 

@@ -1,7 +1,6 @@
-// Plain CPU kernels, which accept every valid problem.
+// Plain CPU pooling kernels, which accept every valid problem.
 #include <algorithm>
 
-#include "common/copy_problem.h"
 #include "common/pool_kernels.h"
 #include "common/pool_plain.h"
 #include "cpu/kernels.h"
@@ -58,25 +57,10 @@ Prepared prepare_scatter(const PoolProblem& problem, pyops_device /*device*/) {
   });
 }
 
-Prepared prepare_copy(const CopyProblem& problem, pyops_device /*device*/) {
-  return visit_unsigned(problem.element_bytes, [&]<class T>(T) {
-    return Launch{[problem](const Call& call) {
-      parallel_for(call.threads, problem.count(), problem.count() * sizeof(T),
-                   [&](int64_t begin, int64_t end) {
-                     for (int64_t position = begin; position < end; ++position) {
-                       problem.copy_one(static_cast<const T*>(call.data[0]),
-                                        static_cast<T*>(call.data[1]), position);
-                     }
-                   });
-    }};
-  });
-}
-
 }  // namespace
 
 void add_reference_kernels(KernelList& list) {
   add_pool_kernels(list, "reference", {prepare_forward, prepare_scatter});
-  list.add<CopyProblem>(kStridedCopy, "reference", prepare_copy);
 }
 
 }  // namespace pyops::cpu

@@ -72,25 +72,27 @@ __device__ __forceinline__ const T* start_box_load(const BoxLayout& layout, cons
   constexpr int kChunk = kPerChunk<T>;
   T* const box = room + misalignment(array + first, kChunk);
   const int step = layout.team.divisor() * kChunk;
-  for_each_run(layout, extent, [&](int64_t array_offset, int shared_offset, int length, int member) {
-    const int64_t start = first + array_offset;
-    const T* from = array + start;
-    T* to = box + shared_offset;
-    // Runs are rounded out to whole chunks, except past the ends of the array.
-    int begin = -misalignment(from, kChunk);
-    int end = begin + round_up<uint32_t>(length - begin, kChunk);
-    if (start + begin < 0 || start + end > layout.array_elements) {
-      begin = lesser(begin & (kChunk - 1), length);
-      end = begin + (length - begin) / kChunk * kChunk;
+  for_each_run(layout, extent,
+               [&](int64_t array_offset, int shared_offset, int length, int member) {
+                 const int64_t start = first + array_offset;
+                 const T* from = array + start;
+                 T* to = box + shared_offset;
+                 // Runs are rounded out to whole chunks, except past the ends of the array.
+                 int begin = -misalignment(from, kChunk);
+                 int end = begin + round_up<uint32_t>(length - begin, kChunk);
+                 if (start + begin < 0 || start + end > layout.array_elements) {
+                   begin = lesser(begin & (kChunk - 1), length);
+                   end = begin + (length - begin) / kChunk * kChunk;
 #pragma unroll 1
-      for (int i = member; i < length - (end - begin); i += layout.team.divisor()) {
-        const int edge = i < begin ? i : i + (end - begin);
-        to[edge] = from[edge];
-      }
-    }
+                   for (int i = member; i < length - (end - begin); i += layout.team.divisor()) {
+                     const int edge = i < begin ? i : i + (end - begin);
+                     to[edge] = from[edge];
+                   }
+                 }
 #pragma unroll 1
-    for (int i = begin + member * kChunk; i < end; i += step) start_chunk_copy(to + i, from + i);
-  });
+                 for (int i = begin + member * kChunk; i < end; i += step)
+                   start_chunk_copy(to + i, from + i);
+               });
   return box;
 }
 
@@ -100,25 +102,26 @@ __device__ __forceinline__ void store_box(const BoxLayout& layout, const Extent&
                                           const Held* box, T* destination) {
   constexpr int kChunk = kPerChunk<T>;
   const int step = layout.team.divisor() * kChunk;
-  for_each_run(layout, extent, [&](int64_t array_offset, int shared_offset, int length, int member) {
-    const Held* from = box + shared_offset;
-    T* to = destination + array_offset;
-    const int begin = lesser(-misalignment(to, kChunk) & (kChunk - 1), length);
-    const int whole = (length - begin) & -kChunk;
+  for_each_run(layout, extent,
+               [&](int64_t array_offset, int shared_offset, int length, int member) {
+                 const Held* from = box + shared_offset;
+                 T* to = destination + array_offset;
+                 const int begin = lesser(-misalignment(to, kChunk) & (kChunk - 1), length);
+                 const int whole = (length - begin) & -kChunk;
 #pragma unroll 1
-    for (int i = begin + member * kChunk; i < begin + whole; i += step) {
-      const auto held = *reinterpret_cast<const Pack<Held, kChunk>*>(from + i);
-      Pack<T, kChunk> stored;
+                 for (int i = begin + member * kChunk; i < begin + whole; i += step) {
+                   const auto held = *reinterpret_cast<const Pack<Held, kChunk>*>(from + i);
+                   Pack<T, kChunk> stored;
 #pragma unroll
-      for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);
-      *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(&stored);
-    }
+                   for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);
+                   *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(&stored);
+                 }
 #pragma unroll 1
-    for (int i = member; i < length - whole; i += layout.team.divisor()) {
-      const int edge = i < begin ? i : i + whole;
-      to[edge] = static_cast<T>(from[edge]);
-    }
-  });
+                 for (int i = member; i < length - whole; i += layout.team.divisor()) {
+                   const int edge = i < begin ? i : i + whole;
+                   to[edge] = static_cast<T>(from[edge]);
+                 }
+               });
 }
 
 }  // namespace pyops::cuda

@@ -9,6 +9,8 @@ KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
   add_pool_kernels(list, "tiled", {prepare_tiled_forward, prepare_tiled_scatter});
   add_reference_kernels(list);
+  add_copying_kernels(list);
+  add_sampling_kernels(list);
   return list;
 }
 

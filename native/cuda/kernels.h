@@ -9,5 +9,7 @@ KernelList kernels();
 
 // One per file of kernels.
 void add_reference_kernels(KernelList& list);
+void add_copying_kernels(KernelList& list);
+void add_sampling_kernels(KernelList& list);
 
 }  // namespace pyops::cuda

@@ -14,6 +14,7 @@ struct Grid {
   int64_t blocks;  // below 2^31
   int threads;
   int shared_bytes = 0;
+  bool starts_early = false;  // see dependent_launch.cuh
 };
 
 // For kernels that stride over `items` by the size of their grid.
@@ -42,6 +43,11 @@ void launch(void (*kernel)(Parameters...), const Grid& grid, void* stream,
   config.blockDim = dim3(grid.threads);
   config.dynamicSmemBytes = grid.shared_bytes;
   config.stream = static_cast<cudaStream_t>(stream);
+  cudaLaunchAttribute early{};
+  early.id = cudaLaunchAttributeProgrammaticStreamSerialization;
+  early.val.programmaticStreamSerializationAllowed = 1;
+  config.attrs = &early;
+  config.numAttrs = grid.starts_early ? 1 : 0;
   check(cudaLaunchKernelEx(&config, kernel, arguments...), "launching a kernel");
 }
 

@@ -106,7 +106,8 @@ class Column {
     take(0, kStarts, true);
     if constexpr (kShape.row_taps > 0) {
 #pragma unroll
-      for (int tap = 1; tap < kShape.row_taps; ++tap) take(lesser(tap, taps_ - 1), false, tap < taps_);
+      for (int tap = 1; tap < kShape.row_taps; ++tap)
+        take(lesser(tap, taps_ - 1), false, tap < taps_);
     } else {
 #pragma unroll 1
       for (int tap = 1; tap < taps_; ++tap) take(tap, false, true);

@@ -1,6 +1,6 @@
+#include "cuda/knob.h"
 #include "cuda/pool_forward.cuh"
 #include "cuda/pool_tiled.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 namespace {
@@ -43,14 +43,16 @@ Prepared prepare_tiled_forward(const PoolProblem& original, pyops_device device)
   const std::optional<ForwardTiling> single = tile_forward(problem, 1, limits);
   if (!single) return Refusal{"no tile of these windows fits in shared memory"};
   std::optional<ForwardTiling> packed;
-  if (original.inner % kernels.lanes == 0 && knob("PK", 1)) packed = tile_forward(problem, kernels.lanes, limits);
+  if (original.inner % kernels.lanes == 0 && knob("PK", 1))
+    packed = tile_forward(problem, kernels.lanes, limits);
   allow_shared_bytes(kernels.single, single->shared_bytes, device);
 
   const int pack_bytes = kernels.lanes * bytes_of(original.dtype);
   const IntegerOrder order = order_of(original.dtype);
   return Launch{[kernels, single = *single, packed, pack_bytes, order](const Call& call) {
     const int index_bytes = single.index_bytes;
-    const ForwardOperands data{call.data[0], call.data[1], index_bytes > 0 ? call.data[2] : nullptr};
+    const ForwardOperands data{call.data[0], call.data[1],
+                               index_bytes > 0 ? call.data[2] : nullptr};
     const bool packs = packed && is_multiple(data.x, pack_bytes) &&
                        is_multiple(data.y, pack_bytes) &&
                        is_multiple(data.index, kernels.lanes * greater(index_bytes, 1));

@@ -177,7 +177,8 @@ __global__ void __launch_bounds__(kForwardThreads, kWords == 1 ? 4 : 3)
       inside = inside & (place[a] < tile.extent[a]);
     }
     if (!inside) continue;
-    const Range<int> windows{window[1], window[1] + lesser(tiling.strip, tile.extent[1] - place[1])};
+    const Range<int> windows{window[1],
+                             window[1] + lesser(tiling.strip, tile.extent[1] - place[1])};
     const Walker column(tiling, source + (place[0] * tiling.input.pitch[0] + place[kInnerAxis]),
                         read.origin, window);
     Reducer reducer{};

@@ -66,8 +66,8 @@ class Tiler {
         turn_(outputs_per_turn(problem.shape, lanes * bytes_)) {
     const int64_t row = int64_t{output_[2]} * output_[3] * output_[kInnerAxis];
     stages_value_ = lanes == 1 && knob("SY", row * bytes_ < kShortestDirectRowBytes);
-    stages_index_ = lanes == 1 && index_bytes_ == 1 &&
-                    knob("SI", row * index_bytes_ < kShortestDirectRowBytes);
+    stages_index_ =
+        lanes == 1 && index_bytes_ == 1 && knob("SI", row * index_bytes_ < kShortestDirectRowBytes);
   }
 
   [[nodiscard]] std::optional<ForwardTiling> tile(const DeviceLimits& limits) const {
@@ -117,8 +117,8 @@ class Tiler {
   }
 
   [[nodiscard]] Extent staged_tile(const DeviceLimits& limits) const {
-    const int64_t share = volume(input_) * bytes_ /
-                          (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
+    const int64_t share =
+        volume(input_) * bytes_ / (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
     const auto budget = std::clamp<int64_t>(share, kSmallestTileBytes, knob("B", kTileBytes));
     return fit_tile(output_, granule(), static_cast<double>(budget), [&](const Extent& tile) {
       return TilePrice{static_cast<double>(shared_bytes(tile)), cost(tile)};
@@ -151,7 +151,8 @@ class Tiler {
     columns[1] = 1;
     columns[kInnerAxis] /= lanes_;
     const auto strips = ceil_div<int64_t>(knob("LC", kLeastColumns), volume(columns));
-    tiling.strip = lesser(round_up(ceil_div(tile[1], static_cast<int>(strips)), turn_), kLongestStrip);
+    tiling.strip =
+        lesser(round_up(ceil_div(tile[1], static_cast<int>(strips)), turn_), kLongestStrip);
     columns[1] = ceil_div(tile[1], tiling.strip);
     for (int a = 0; a < kBoxAxes; ++a) tiling.columns[a] = FastDivisor(columns[a]);
     tiling.column_count = static_cast<int>(volume(columns));
@@ -163,7 +164,8 @@ class Tiler {
       tiling.input = BoxLayout(input_, input_box(tile), kChunkBytes / bytes_, true, tiling.threads);
       tiling.shared_bytes = tiling.input.elements * bytes_;
     } else {
-      const std::optional<BoxLayout> in_place = BoxLayout::in_place(input_, input_box(tile), bytes_);
+      const std::optional<BoxLayout> in_place =
+          BoxLayout::in_place(input_, input_box(tile), bytes_);
       if (!in_place) return std::nullopt;
       tiling.input = *in_place;
     }
@@ -178,7 +180,11 @@ class Tiler {
     };
     tiling.value = add_outlet(bytes_, stages_value_);
     tiling.index = add_outlet(index_bytes_, stages_index_);
-    if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d smem %d blocks %ld\n", lanes_, tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.shared_bytes, tiling.grid.count()), fflush(stdout);
+    if (knob("V", 0))
+      printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d smem %d blocks %ld\n", lanes_,
+             tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count,
+             tiling.threads, tiling.shared_bytes, tiling.grid.count()),
+          fflush(stdout);
     return tiling;
   }
 

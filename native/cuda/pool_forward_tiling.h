@@ -57,7 +57,7 @@ struct ForwardTiling {
   int threads;
   int shared_bytes;
   int index_bytes;
-  std::array<FastDivisor, 2> taps;                   // of the rows and of a row
+  std::array<FastDivisor, 2> taps;                 // of the rows and of a row
   std::array<int64_t, kSpatialAxes> plane_stride;  // of a plane index
   // A tap's distance from the window's first, in a plane index, is the dot product of these and the
   // whole slices, rows and taps before it. They may wrap.

@@ -1,7 +1,7 @@
 // What forward pooling does with the elements of a window.
 //
-// A reducer reads Words of kPerWord Elements. `lift` makes a State of one, whose place in the window
-// is `code`; `merge` joins two States, of which the first comes first in the window.
+// A reducer reads Words of kPerWord Elements. `lift` makes a State of one, whose place in the
+// window is `code`; `merge` joins two States, of which the first comes first in the window.
 #pragma once
 
 #include <cuda_bf16.h>
@@ -17,8 +17,9 @@ namespace pyops::cuda {
 
 // The kernels' type for a storage type: CUDA's own, which have the instructions.
 template <class T>
-using Native = std::conditional_t<std::is_same_v<T, Float16>, __half,
-                                  std::conditional_t<std::is_same_v<T, BFloat16>, __nv_bfloat16, T>>;
+using Native =
+    std::conditional_t<std::is_same_v<T, Float16>, __half,
+                       std::conditional_t<std::is_same_v<T, BFloat16>, __nv_bfloat16, T>>;
 
 template <class T>
 inline constexpr bool kIsHalf = std::is_same_v<T, __half> || std::is_same_v<T, __nv_bfloat16>;

@@ -62,9 +62,9 @@ class Tiler {
     const bool deep = phases_[1] > 1 && small_.inner >= sector;
     const int64_t share = volume(input_) * sum_bytes_ /
                           (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
-    const auto budget = std::clamp<int64_t>(
-        share, kSmallestTileBytes,
-        lesser(knob("B", deep ? kDeepTileBytes : kTileBytes), limits.shared_bytes_per_block * 3 / 4));
+    const auto budget = std::clamp<int64_t>(share, kSmallestTileBytes,
+                                            lesser(knob("B", deep ? kDeepTileBytes : kTileBytes),
+                                                   limits.shared_bytes_per_block * 3 / 4));
     const Extent tile = fit_tile(input_, granule, static_cast<double>(budget),
                                  [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
@@ -82,8 +82,8 @@ class Tiler {
   [[nodiscard]] Extent windows_over(Extent tile) const {
     for (int a = 0; a < kSpatialAxes; ++a) {
       const SmallAxis& axis = small_.axis[a];
-      const int reaching_in = (axis.extent() - 1 - axis.pad_before % axis.stride + axis.stride) /
-                                  axis.stride - 1;
+      const int reaching_in =
+          (axis.extent() - 1 - axis.pad_before % axis.stride + axis.stride) / axis.stride - 1;
       const int starting = (tile[a + 1] - 1 + axis.pad_before % axis.stride) / axis.stride + 1;
       const int most = tile[a + 1] % axis.stride == 0
                            ? starting + reaching_in
@@ -191,7 +191,11 @@ class Tiler {
       if (!in_place) return std::nullopt;
       tiling.windows = *in_place;
     }
-    if (knob("V", 0)) printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", staged_, tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps, tiling.threads, tiling.shared_bytes, tiling.grid.count()), fflush(stdout);
+    if (knob("V", 0))
+      printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", staged_,
+             tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps,
+             tiling.threads, tiling.shared_bytes, tiling.grid.count()),
+          fflush(stdout);
     return tiling;
   }
 

@@ -1,5 +1,4 @@
-// Plain CUDA kernels, which accept every valid problem.
-#include "common/copy_problem.h"
+// Plain CUDA pooling kernels, which accept every valid problem.
 #include "common/pool_kernels.h"
 #include "common/pool_plain.h"
 #include "cuda/kernels.h"
@@ -28,29 +27,12 @@ Prepared prepare_forward(const PoolProblem& problem, pyops_device /*device*/) {
   });
 }
 
-template <class T>
-__global__ void copy_plainly(const CopyProblem problem, const T* source, T* destination) {
-  for (int64_t i = global_thread(); i < problem.count(); i += global_threads()) {
-    problem.copy_one(source, destination, i);
-  }
-}
-
-Prepared prepare_copy(const CopyProblem& problem, pyops_device /*device*/) {
-  return visit_unsigned(problem.element_bytes, [&]<class T>(T) {
-    return Launch{[problem](const Call& call) {
-      launch(copy_plainly<T>, strided_grid(problem.count(), kThreads), call.stream, problem,
-             static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]));
-    }};
-  });
-}
-
 }  // namespace
 
-const void* probe_kernel() { return reinterpret_cast<const void*>(copy_plainly<uint8_t>); }
+const void* probe_kernel() { return reinterpret_cast<const void*>(pool_plainly<uint8_t>); }
 
 void add_reference_kernels(KernelList& list) {
   add_pool_kernels(list, "reference", {prepare_forward, prepare_plain_scatter});
-  list.add<CopyProblem>(kStridedCopy, "reference", prepare_copy);
 }
 
 }  // namespace pyops::cuda

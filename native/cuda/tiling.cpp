@@ -43,7 +43,8 @@ std::optional<SmallProblem> narrowed(const PoolProblem& problem) {
   return small;
 }
 
-TileGrid::TileGrid(const Extent& array, const Extent& tile) : array_(array), tile_(tile), count_(1) {
+TileGrid::TileGrid(const Extent& array, const Extent& tile)
+    : array_(array), tile_(tile), count_(1) {
   for (int a = 0; a < kBoxAxes; ++a) {
     tiles_[a] = FastDivisor(ceil_div(array[a], tile[a]));
     count_ *= tiles_[a].divisor();

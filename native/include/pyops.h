@@ -160,6 +160,7 @@ typedef struct pyops_context {
   void* stream;          /* GPU: a cudaStream_t; NULL is the legacy default stream */
   uint64_t* status_word; /* GPU: where to record a bad index; NULL skips it unrecorded */
   int64_t threads;       /* CPU: at most this many; 1 is the caller alone; 0 is the default */
+  uint64_t seed;         /* sampling: used unless the plan has a seed array among its inputs */
 } pyops_context;
 
 /* `data` holds the address of element [0, ..., 0] of each input, then of each output. Outputs

@@ -98,6 +98,15 @@ Margins Attributes::margins(std::string_view name) {
   return margins;
 }
 
+int64_t Attributes::integer(std::string_view name, int64_t fallback, int64_t least) {
+  const pyops_attribute* attribute = take(name);
+  if (attribute == nullptr) return fallback;
+  if (attribute->kind != PYOPS_ATTRIBUTE_INT) fail(PYOPS_ERROR_TYPE, name, " must be an int");
+  const int64_t value = *attribute->ints;
+  if (value < least) fail(PYOPS_ERROR_VALUE, name, "=", value, " must be at least ", least);
+  return value;
+}
+
 bool Attributes::flag(std::string_view name, bool fallback) {
   const pyops_attribute* attribute = take(name);
   if (attribute == nullptr) return fallback;

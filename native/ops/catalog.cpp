@@ -5,7 +5,7 @@ namespace {
 
 std::vector<OperatorType> all_operators() {
   std::vector<OperatorType> all;
-  for (const auto& family : {pooling_operators()}) {
+  for (const auto& family : {pooling_operators(), block_move_operators(), sampling_operators()}) {
     all.insert(all.end(), family.begin(), family.end());
   }
   return all;
@@ -41,7 +41,7 @@ Instance::Instance(std::string_view name, std::span<const pyops_attribute> attri
 
 Inference Instance::infer(std::span<const Tensor> inputs) const {
   const auto& names = type_->input_names;
-  if (inputs.size() != names.size()) {
+  if (inputs.size() > names.size() || inputs.size() + type_->optional_inputs < names.size()) {
     std::string listed;
     for (const char* name : names) listed += concat(listed.empty() ? "" : ", ", name);
     fail(PYOPS_ERROR_TYPE, "takes the arrays (", listed, "), but got ", std::ssize(inputs));

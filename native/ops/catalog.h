@@ -24,5 +24,7 @@ class Instance {
 
 // One per file of operators.
 std::vector<OperatorType> pooling_operators();
+std::vector<OperatorType> block_move_operators();
+std::vector<OperatorType> sampling_operators();
 
 }  // namespace pyops

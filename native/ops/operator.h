@@ -30,7 +30,12 @@ class Operator {
 
   // Checks dtypes and shapes; never reads strides.
   [[nodiscard]] virtual Inference infer(std::span<const Tensor> inputs) const = 0;
-  // Called with inputs that `infer` accepted, and its outputs or the caller's.
+  // For an operator that writes outputs with any strides: theirs, where the caller brings none.
+  [[nodiscard]] virtual std::vector<Tensor> lay_out(std::span<const Tensor> /*inputs*/,
+                                                    const std::vector<Tensor>& outputs) const {
+    return outputs;
+  }
+  // Called with inputs that `infer` accepted, and the outputs of `lay_out` or the caller's.
   [[nodiscard]] virtual Lowering lower(std::span<const Tensor> inputs,
                                        std::span<const Tensor> outputs) const = 0;
 };
@@ -39,6 +44,7 @@ struct OperatorType {
   const char* name;
   std::vector<const char*> input_names;
   std::unique_ptr<Operator> (*create)(Attributes&);
+  size_t optional_inputs = 0;  // the last ones
 };
 
 template <class Concrete>

@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <atomic>
 
-#include "common/copy_problem.h"
 #include "cpu/threads.h"
 #include "cuda/runtime.h"
 #include "ops/overlap.h"
+#include "ops/staging.h"
 
 namespace pyops {
 namespace {
@@ -39,8 +39,9 @@ Lowering lower(const Instance& instance, const Request& request) {
   if (request.device != PYOPS_CPU) cuda::require_kernels_on(request.device);
   const bool has_outputs = !request.outputs.empty();
   if (has_outputs) check_outputs(request.outputs, inference.outputs);
-  Lowering lowering =
-      instance.rules().lower(request.inputs, has_outputs ? request.outputs : inference.outputs);
+  Lowering lowering = instance.rules().lower(
+      request.inputs,
+      has_outputs ? request.outputs : instance.rules().lay_out(request.inputs, inference.outputs));
   if (has_outputs) lowering.results.assign(request.outputs.begin(), request.outputs.end());
   if (std::ranges::all_of(lowering.results,
                           [](const Tensor& t) { return element_count(t) == 0; })) {
@@ -50,20 +51,7 @@ Lowering lower(const Instance& instance, const Request& request) {
 }
 
 Launch prepare_copy(const Tensor& source, const Tensor& destination, pyops_device device) {
-  const int bytes = bytes_of(source.dtype);
-  CopyProblem copy;
-  copy.element_bytes = is_aligned(source) && is_aligned(destination) ? lesser(bytes, 8) : 1;
-  const auto add_axis = [&](int64_t size, int64_t source_stride, int64_t destination_stride) {
-    if (size == 1) return;
-    copy.shape[copy.rank] = size;
-    copy.source_strides[copy.rank] = source_stride / copy.element_bytes;
-    copy.destination_strides[copy.rank++] = destination_stride / copy.element_bytes;
-  };
-  for (int a = 0; a < source.rank; ++a) {
-    add_axis(source.shape[a], source.strides[a], destination.strides[a]);
-  }
-  add_axis(bytes / copy.element_bytes, copy.element_bytes, copy.element_bytes);
-  return choose_kernel({kStridedCopy, copy, device}).launch;
+  return choose_kernel({kStridedCopy, copy_between(source, destination), device}).launch;
 }
 
 std::string describe_bad_index(uint64_t record) {
@@ -175,7 +163,8 @@ void Plan::run(void* const* data, const pyops_context& context) const {
       .workspace = context.workspace,
       .stream = context.stream,
       .threads = 1,
-      .fault = {context.status_word, static_cast<uint64_t>(type_ - operator_types().data()) + 1}};
+      .fault = {context.status_word, static_cast<uint64_t>(type_ - operator_types().data()) + 1},
+      .seed = context.seed};
   if (workspace_bytes_ > 0) {
     call.workspace = static_cast<char*>(context.workspace) +
                      (-address_of(context.workspace) & (kWorkspaceAlignment - 1));

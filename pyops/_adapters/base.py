@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from pyops._abi import CPU
 from pyops._plan import Layout, Output, Plan
 
 
@@ -39,6 +40,14 @@ class Adapter(ABC):
     def allocator(self, output: Output, device: int) -> Callable[..., Any]:
         """What `run` calls to make this result."""
 
+    def device_and_stream(self, array: Any) -> tuple[int, int]:
+        """Where a call on this array runs by default."""
+        return CPU, 0
+
+    def draw_seed(self, array: Any, generator: Any, stream: int | None) -> Any:
+        """A fresh seed array beside this one, if the generator (or None) is this library's."""
+        return None
+
     @abstractmethod
     def run(
         self,
@@ -47,5 +56,6 @@ class Adapter(ABC):
         out: Sequence[Any] | None,
         addresses: list[int],
         stream: Any,
+        seed: int,
     ) -> Sequence[Any]:
         """Gives `out`, or new results. `addresses` covers the inputs and `out`."""

@@ -42,6 +42,9 @@ class DeviceArrayAdapter(Adapter):
     def allocator(self, output: Output, device: int) -> Callable[..., Any]:
         return partial(allocate, device, output.shape, output.dtype, output.strides)
 
+    def device_and_stream(self, array: Any) -> tuple[int, int]:
+        return array._memory.device, DEFAULT_STREAM.handle
+
     def run(
         self,
         plan: Plan,
@@ -49,6 +52,7 @@ class DeviceArrayAdapter(Adapter):
         out: Sequence[Any] | None,
         addresses: list[int],
         stream: Any,
+        seed: int,
     ) -> Sequence[Any]:
         stream = stream or DEFAULT_STREAM
         for array in inputs:
@@ -61,7 +65,7 @@ class DeviceArrayAdapter(Adapter):
                 array._memory.before_writing(stream)
         if plan.workspace_bytes:
             workspace = GpuMemory(plan._device, plan.workspace_bytes, stream)
-            plan._run(addresses, workspace.address, stream.handle)
+            plan._run(addresses, workspace.address, stream.handle, seed)
         else:
-            plan._run(addresses, 0, stream.handle)
+            plan._run(addresses, 0, stream.handle, seed)
         return out

@@ -68,6 +68,7 @@ class NumpyAdapter(Adapter):
         out: Sequence[Any] | None,
         addresses: list[int],
         stream: Any,
+        seed: int,
     ) -> Sequence[Any]:
         if out is None:
             out = []
@@ -77,7 +78,7 @@ class NumpyAdapter(Adapter):
                 addresses.append(read_field(id(result) + DATA_FIELD).value)
         if plan.workspace_bytes:
             workspace = np.empty(plan.workspace_bytes, np.uint8)
-            plan._run(addresses, address_of(workspace), 0)
+            plan._run(addresses, address_of(workspace), 0, seed)
         else:
-            plan._run(addresses, 0, 0)
+            plan._run(addresses, 0, 0, seed)
         return out

@@ -18,6 +18,25 @@ def _torch_device(device: int) -> torch.device:
     return torch.device("cpu") if device == CPU else torch.device("cuda", device)
 
 
+def _current_stream(device: int) -> int:
+    # The public current_stream() builds an object, which takes as long as a launch.
+    return 0 if device == CPU else torch._C._cuda_getCurrentRawStream(device)
+
+
+def _on_stream(device: int, handle: int) -> torch.cuda.StreamContext:
+    """PyTorch's allocator ties memory to the stream that is current when it is made."""
+    chosen = torch.cuda.default_stream(device)
+    if handle != chosen.cuda_stream:
+        chosen = torch.cuda.get_stream_from_external(handle, device)
+    return torch.cuda.stream(chosen)
+
+
+def seed_tensor(device: torch.device, generator: torch.Generator | None) -> torch.Tensor:
+    """64 random bits. In a CUDA graph, PyTorch draws new ones on every replay."""
+    seed = torch.empty((), dtype=torch.int64, device=device)
+    return seed.random_(-(2**63), None, generator=generator)
+
+
 def _refuse_gradient(function: str) -> None:
     raise TypeError(
         f"{function}: got a tensor that requires grad, and pyops has no autograd; "
@@ -84,6 +103,21 @@ class TorchAdapter(Adapter):
         where = _torch_device(device)
         return partial(torch.empty_strided, output.shape, strides, dtype=output.dtype, device=where)
 
+    def device_and_stream(self, array: Any) -> tuple[int, int]:
+        device = array.device.index if array.is_cuda else CPU
+        return device, _current_stream(device)
+
+    def draw_seed(self, array: Any, generator: Any, stream: int | None) -> Any:
+        is_beside = isinstance(generator, torch.Generator) and (
+            generator.device in (array.device, torch.device(array.device.type))
+        )
+        if generator is not None and not is_beside:
+            return None
+        if stream is None or not array.is_cuda:
+            return seed_tensor(array.device, generator)
+        with _on_stream(array.device.index, stream):
+            return seed_tensor(array.device, generator)
+
     def run(
         self,
         plan: Plan,
@@ -91,15 +125,12 @@ class TorchAdapter(Adapter):
         out: Sequence[Any] | None,
         addresses: list[int],
         stream: Any,
+        seed: int,
     ) -> Sequence[Any]:
         device = plan._device
         if stream is not None:
-            # PyTorch's allocator ties memory to the stream that is current when it is made.
-            chosen = torch.cuda.default_stream(device)
-            if stream.handle != chosen.cuda_stream:
-                chosen = torch.cuda.get_stream_from_external(stream.handle, device)
-            with torch.cuda.stream(chosen):
-                return self.run(plan, inputs, out, addresses, None)
+            with _on_stream(device, stream.handle):
+                return self.run(plan, inputs, out, addresses, None, seed)
         workspace = None
         try:
             if out is None:
@@ -113,7 +144,6 @@ class TorchAdapter(Adapter):
             if isinstance(error, torch.OutOfMemoryError) or "can't allocate" in str(error):
                 raise MemoryError(f"{plan.kernel.partition('.')[0]}: {error}") from None
             raise
-        # The public current_stream() builds an object, which takes as long as the launch.
-        handle = 0 if device == CPU else torch._C._cuda_getCurrentRawStream(device)
-        plan._run(addresses, 0 if workspace is None else workspace.data_ptr(), handle)
+        handle = _current_stream(device)
+        plan._run(addresses, 0 if workspace is None else workspace.data_ptr(), handle, seed)
         return out

@@ -80,6 +80,7 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, unsigned mask) {
 inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(unsigned word) { return __builtin_ffs(static_cast<int>(word)); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
+inline int __popcll(uint64_t word) { return __builtin_popcountll(word); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {

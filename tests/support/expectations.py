@@ -37,6 +37,21 @@ class Exactly:
         _report_first_wrong(right, got, self.values)
 
 
+class SameBits(Exactly):
+    """These very bits, whatever they mean."""
+
+    def check(self, got):
+        assert (got.shape, got.dtype) == (self.shape, self.dtype)
+        raw = f"V{self.dtype.itemsize}"
+        if got.tobytes() != self.values.tobytes():
+            wrong = np.argwhere(got.view(raw) != self.values.view(raw))
+            first = tuple(wrong[0].tolist())
+            raise AssertionError(
+                f"{len(wrong)} of {got.size} are wrong; the first, at {first}, is {got[first]} "
+                f"instead of {self.values[first]}"
+            )
+
+
 class RoundedSum:
     """A sum kept in float32 or better, and then rounded once to `dtype`."""
 

@@ -1,0 +1,23 @@
+// Turns a device's sampling steps into a kernel for each sampling operator.
+#pragma once
+
+#include "common/sample_problem.h"
+
+namespace pyops {
+
+struct SampleSteps {
+  // Never called for a mask without elements.
+  void (*count)(const MaskTiling&, const MaskData&, const Call&);
+  void (*pack_columns)(const Columns&, const uint8_t* bytes, uint64_t* words, const Call&);
+  void (*total)(const MaskTiling&, const uint32_t* counts, int64_t* true_count, const Call&);
+  // The counts and bits may be a caller's, so wrong ones must not lead outside them.
+  void (*pick)(const MaskTiling&, const MaskData&, const Draw&, const Call&);
+  PrepareCopy prepare_copy;
+};
+
+// The steps for a device, or why it has none.
+using FindSampleSteps = std::function<std::variant<SampleSteps, Refusal>(pyops_device)>;
+
+void add_sample_kernels(KernelList& list, const char* variant, const FindSampleSteps& find_steps);
+
+}  // namespace pyops

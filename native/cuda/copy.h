@@ -1,0 +1,13 @@
+// The GPU's strided copies.
+#pragma once
+
+#include "common/copy_problem.h"
+
+namespace pyops::cuda {
+
+// Each accepts every problem. The tuned ones expect addresses aligned to the problem's elements.
+Launch prepare_tiled_copy(const CopyProblem& problem, pyops_device device);
+Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device);
+Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device device);
+
+}  // namespace pyops::cuda

@@ -1,0 +1,269 @@
+#include "cuda/copy_tiling.h"
+
+#include <algorithm>
+#include <array>
+#include <cstdlib>
+
+namespace pyops::cuda {
+namespace {
+
+// Eight such blocks share a multiprocessor, so that some are always loading.
+constexpr int kMostSharedBytes = 27 << 10;
+constexpr int kLeastSharedBytes = 4 << 10;
+constexpr int kThreads = 256;
+constexpr int kLanes = 32;
+constexpr int kBanks = 32;
+constexpr int kBankBytes = 4;
+// Memory moves in sectors of this size, so a smaller gap is read anyway.
+constexpr int kSectorBytes = 32;
+
+using Extents = std::array<int, CopyProblem::kMaxRank>;
+
+// The source or the destination of a copy.
+class Side {
+ public:
+  Side(const CopyProblem& problem, bool is_source) : problem_(problem), is_source_(is_source) {
+    for (int a = 0; a < problem.rank; ++a) {
+      const auto slower = [&](int other) { return std::abs(stride(other)) > std::abs(stride(a)); };
+      order_.insert(std::ranges::find_if(order_, slower), a);
+    }
+  }
+
+  // Fastest first.
+  [[nodiscard]] const std::vector<int>& order() const { return order_; }
+
+  [[nodiscard]] int64_t stride(int a) const {
+    return is_source_ ? problem_.axes[a].source_stride : problem_.axes[a].destination_stride;
+  }
+
+  struct Frontier {
+    int axis;       // the fastest that the tile doesn't cover, or -1
+    int64_t reach;  // the elements up to there
+  };
+
+  [[nodiscard]] Frontier frontier(const Extents& extents) const {
+    int64_t reach = 1;
+    for (const bool broadcast : {false, true}) {
+      for (const int a : order_) {
+        if ((stride(a) == 0) != broadcast) continue;
+        reach *= extents[a];
+        if (extents[a] < problem_.axes[a].size) return {a, broadcast ? INT32_MAX : reach};
+      }
+    }
+    return {-1, reach};
+  }
+
+  // Takes its room at the end of the `shared_bytes` that are in use.
+  TileSide lay_out(const Extents& extents, int64_t& shared_bytes) const {
+    TileSide side{};
+    side.run_bytes = problem_.element_bytes;
+    side.cut_axis = -1;
+    side.bounded = problem_.pads == is_source_;
+    side.run_bound = kUnbounded;
+    side.offset = is_source_ ? problem_.source_offset : problem_.destination_offset;
+    std::vector<int> across;
+    bool closed = false;
+    for (const int a : order_) {
+      side.axes[a].stride = stride(a);
+      if (extents[a] == 1) continue;
+      if (closed || !extend_run(side, a, extents[a])) {
+        across.push_back(a);
+      } else if (!is_source_ && extents[a] < problem_.axes[a].size) {
+        closed = true;
+      }
+    }
+    // An even number, so that warps meet at the edges of sectors.
+    const int chunks =
+        round_up(ceil_div(side.run_bytes + kChunkBytes - problem_.element_bytes, kChunkBytes), 2);
+    side.chunks = FastDivisor(chunks);
+    int64_t runs = 1;
+    // An odd number of chunks spreads neighbouring runs over the banks.
+    int64_t bytes = int64_t{chunks + 1} * kChunkBytes;
+    for (const int a : across) {
+      const int64_t pitch = bytes + ((stride(a) - bytes) & (kChunkBytes - 1));
+      side.axes[a].runs = FastDivisor(extents[a]);
+      side.axes[a].shared_stride = static_cast<int>(pitch);
+      bytes = pitch * extents[a];
+      runs *= extents[a];
+    }
+    side.runs = static_cast<int>(runs);
+    side.table = static_cast<int>(shared_bytes);
+    side.buffer = static_cast<int>(shared_bytes + runs * sizeof(Run));
+    shared_bytes += runs * int64_t{sizeof(Run)} + round_up<int64_t>(bytes, kChunkBytes);
+    return side;
+  }
+
+ private:
+  // A source run may have small gaps, flips and repeats. Whatever is missing from a run must be at
+  // its ends, so bounded axes are its slowest, and go forwards.
+  bool extend_run(TileSide& side, int a, int extent) const {
+    const CopyAxis& axis = problem_.axes[a];
+    const int64_t step = stride(a);
+    const int bound = side.bounded ? axis.bound : kUnbounded;
+    if (step == 0) return bound == kUnbounded;
+    const int64_t gap = std::abs(step) - side.run_bytes;
+    if (gap < 0 || gap > (is_source_ ? kSectorBytes : 0)) return false;
+    if (side.run_bound != kUnbounded && bound != side.run_bound) return false;
+    if (bound != kUnbounded) {
+      if (axis.weight < 0) return false;
+      if (side.run_bound == kUnbounded ? step / axis.weight < side.run_bytes : step < 0)
+        return false;
+      side.run_bound = bound;
+      side.run_bound_stride = static_cast<int>(step / axis.weight);
+    }
+    side.axes[a].shared_stride = static_cast<int>(step);
+    side.run_bytes += static_cast<int>(std::abs(step)) * (extent - 1);
+    side.run_start += static_cast<int>(lesser<int64_t>(step, 0)) * (extent - 1);
+    side.cut_axis = step > 0 ? a : -1;
+    return true;
+  }
+
+  const CopyProblem& problem_;
+  bool is_source_;
+  std::vector<int> order_;
+};
+
+// Lengthens the runs of whichever side has the shorter ones, until shared memory is full.
+Extents choose_extents(const CopyProblem& problem, const std::array<Side, 2>& sides, int budget) {
+  Extents extents;
+  extents.fill(1);
+  const auto fits = [&](int a, int extent) {
+    Extents trial = extents;
+    trial[a] = extent;
+    int64_t bytes = 0;
+    for (const Side& side : sides) side.lay_out(trial, bytes);
+    return bytes <= budget;
+  };
+  while (true) {
+    const auto [from, to] = std::pair(sides[0].frontier(extents), sides[1].frontier(extents));
+    const int a = from.reach < to.reach ? from.axis : to.axis;
+    if (a < 0) return extents;
+    const int64_t size = problem.axes[a].size;
+    int too_many = static_cast<int>(lesser<int64_t>(2 * extents[a], size));
+    if (fits(a, too_many)) {
+      extents[a] = too_many;
+      continue;
+    }
+    // Whole sectors on both sides, where the tile is long enough.
+    const int64_t least_stride =
+        greater<int64_t>(lesser(std::abs(sides[0].stride(a)), sides[1].stride(a)), 1);
+    const int granule =
+        lesser(static_cast<int>(ceil_div<int64_t>(kSectorBytes, least_stride)), extents[a]);
+    while (too_many - extents[a] > 1) {
+      const int middle = (extents[a] + too_many) / 2;
+      (fits(a, middle) ? extents[a] : too_many) = middle;
+    }
+    const int64_t tiles = ceil_div<int64_t>(size, extents[a] / granule * granule);
+    extents[a] = static_cast<int>(round_up<int64_t>(ceil_div(size, tiles), granule));
+    return extents;
+  }
+}
+
+// The passes that shared memory needs for the first warp's access to one side.
+int bank_passes(const TileWalk& walk, int TileWalk::Axis::* stride, int element_bytes) {
+  std::array<int, kLanes> words{};
+  std::array<int, kBanks> passes{};
+  int distinct = 0;
+  for (int lane = 0; lane < lesser(kLanes, walk.points); ++lane) {
+    uint32_t point = lane;
+    int offset = kMostSharedBytes;
+    for (int a = 0; a < walk.rank; ++a) {
+      offset += static_cast<int>(walk.axes[a].extent.take_digit(point)) * walk.axes[a].*stride;
+    }
+    const int word = offset / greater(kBankBytes, element_bytes);
+    if (std::find(&words[0], &words[distinct], word) != &words[distinct]) continue;
+    words[distinct++] = word;
+    ++passes[offset / kBankBytes % kBanks];
+  }
+  return *std::ranges::max_element(passes);
+}
+
+// Roughly the cycles that a multiprocessor spends on a tile.
+int cost_of(const TileWalk& walk, int element_bytes, int threads) {
+  const int steps = ceil_div<int>(walk.walked_extent, walk.axes[walk.walked_axis].extent.divisor());
+  const int passes = bank_passes(walk, &TileWalk::Axis::source_stride, element_bytes) +
+                     bank_passes(walk, &TileWalk::Axis::destination_stride, element_bytes);
+  const int per_point = 6 + 4 * walk.rank + steps * passes;
+  // Warps without a point idle, but other blocks mostly fill in for them.
+  return per_point * (3 * ceil_div(walk.points, kLanes) + round_up(walk.points, threads) / kLanes);
+}
+
+TileWalk choose_walk(const CopyTiling& tiling, const std::array<Side, 2>& sides,
+                     int element_bytes) {
+  TileWalk best{.points = 1, .rank = 1, .walked_axis = 0, .walked_extent = 1, .axes = {}};
+  int least_cost = INT32_MAX;
+  for (const Side& side : sides) {
+    TileWalk whole{.points = 1, .rank = 0, .walked_axis = 0, .walked_extent = 1, .axes = {}};
+    for (const int a : side.order()) {
+      if (tiling.axes[a].extent == 1) continue;
+      whole.axes[whole.rank++] = {FastDivisor(tiling.axes[a].extent),
+                                  tiling.source.axes[a].shared_stride,
+                                  tiling.destination.axes[a].shared_stride};
+      whole.points *= tiling.axes[a].extent;
+    }
+    for (int a = 0; a < whole.rank; ++a) {
+      TileWalk walk = whole;
+      walk.walked_axis = a;
+      walk.walked_extent = static_cast<int>(whole.axes[a].extent.divisor());
+      for (int step = 1; step <= lesser(walk.walked_extent, tiling.threads); step *= 2) {
+        walk.axes[a].extent = FastDivisor(step);
+        walk.points = whole.points / walk.walked_extent * step;
+        if (const int cost = cost_of(walk, element_bytes, tiling.threads); cost < least_cost) {
+          least_cost = cost;
+          best = walk;
+        }
+      }
+    }
+  }
+  return best;
+}
+
+}  // namespace
+
+CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
+  const std::array<Side, 2> sides{Side(problem, /*is_source=*/true),
+                                  Side(problem, /*is_source=*/false)};
+  // A small copy gets small tiles, to reach every multiprocessor.
+  const int64_t share = problem.count() / multiprocessors * problem.element_bytes;
+  const auto budget = static_cast<int>(
+      std::clamp<int64_t>(share, kLeastSharedBytes, knob("K_SHARED", kMostSharedBytes)));
+  const Extents extents = choose_extents(problem, sides, budget);
+
+  CopyTiling tiling{};
+  tiling.rank = problem.rank;
+  tiling.threads = knob("K_THREADS", kThreads);
+  tiling.tiles = 1;
+  tiling.source_span = problem.source_span;
+  for (int b = 0; b < CopyProblem::kBounds; ++b) {
+    tiling.bounds[b] = problem.bounds[b];
+    tiling.fills_zeros |= problem.pads && !problem.bounds[b].holds(0);
+  }
+  for (int a = 0; a < problem.rank; ++a) {
+    const CopyAxis& axis = problem.axes[a];
+    const auto tiles = ceil_div<int64_t>(axis.size, extents[a]);
+    tiling.axes[a] = {FastDivisor(lesser<int64_t>(tiles, INT32_MAX)), extents[a], axis.bound,
+                      axis.size, axis.weight};
+    tiling.tiles *= tiles;
+    tiling.fills_zeros |= problem.pads && axis.bound != kUnbounded;
+  }
+  int64_t shared_bytes = 0;
+  tiling.source = sides[0].lay_out(extents, shared_bytes);
+  tiling.destination = sides[1].lay_out(extents, shared_bytes);
+  tiling.shared_bytes = static_cast<int>(shared_bytes);
+  tiling.walk = choose_walk(tiling, sides, problem.element_bytes);
+  if (knob("K_SHOW", 0)) {
+    printf("  E%d tiles %ld shared %d ext", problem.element_bytes, tiling.tiles,
+           tiling.shared_bytes);
+    for (int a = 0; a < problem.rank; ++a) printf(" %d/%ld", extents[a], problem.axes[a].size);
+    const TileWalk& w = tiling.walk;
+    printf(" src %dx%d dst %dx%d points %d walk %d/%d passes %d+%d\n", tiling.source.runs,
+           tiling.source.run_bytes, tiling.destination.runs, tiling.destination.run_bytes, w.points,
+           w.walked_extent, w.axes[w.walked_axis].extent.divisor(),
+           bank_passes(w, &TileWalk::Axis::source_stride, problem.element_bytes),
+           bank_passes(w, &TileWalk::Axis::destination_stride, problem.element_bytes));
+    fflush(stdout);
+  }
+  return tiling;
+}
+
+}  // namespace pyops::cuda
