@@ -13,12 +13,14 @@ inline constexpr int64_t kSpareCells = 16;
 
 struct Divisor {
   uint32_t value = 1;
-  float inverse = 1;  // a little low, so that a quotient is never too large
+  float inverse = 1;                   // a little low, so that a quotient is never too large
+  uint32_t byte_multiplier = 1 << 16;  // 2^16 / value, rounded up
 
   Divisor() = default;
   explicit Divisor(int64_t divisor)
       : value(static_cast<uint32_t>(divisor)),
-        inverse(static_cast<float>((1 - 0x1p-21) / static_cast<double>(divisor))) {}
+        inverse(static_cast<float>((1 - 0x1p-21) / static_cast<double>(divisor))),
+        byte_multiplier(static_cast<uint32_t>(ceil_div<int64_t>(1 << 16, divisor))) {}
 };
 
 // Maps the indices of a batch of windows to targets among a tile's sums. The sums are a ring of
@@ -57,15 +59,22 @@ struct Batch {
   int64_t run;
   int64_t pitch;  // in dy and the index
   int64_t table_pitch;
+  Lookahead ahead{};
 };
 
+// A beat of `add` is this many windows, and one of the other loops is a vector.
+inline constexpr int kWindowsPerBeat = 8;
+
 struct Adder {
+  int aimed_lanes = 0;
+  int finished_lanes = 0;
   int sum_bytes = 0;
   // Returns how many targets are open cells.
   int64_t (*aim)(const Aim&, const Batch&, const void* index, uint32_t* targets) = nullptr;
   void (*add)(const Batch&, const void* dy, const uint32_t* targets, void* sums) = nullptr;
   // Also clears the sums.
-  void (*finish)(const Block&, void* sums, void* dx) = nullptr;
+  void (*finish)(const Block&, void* sums, void* dx, bool streams) = nullptr;
+  void (*end_streams)() = nullptr;
 };
 
 template <SimdLevel>

@@ -3,6 +3,7 @@
 #include <cstring>
 
 #include "common/dtype.h"
+#include "cpu/pool/fold.h"
 #include "cpu/pool/forward_plan.h"
 #include "cpu/pool/prefetcher.h"
 #include "cpu/pool/tuning.h"
@@ -31,17 +32,38 @@ class ForwardWorker {
     Box windows = plan_.grid.at(begin);
     for (int64_t tile = begin; tile < end; ++tile) {
       const Box next = plan_.grid.after(windows);
-      prefetcher_.start_tile();
-      if (prefetches_ && tile + 1 < end) prefetch(next);
-      compute(windows);
+      if (plan_.pieces > 0) {
+        fold(windows, tile);
+      } else {
+        prefetcher_.start_tile();
+        if (prefetches_ && tile + 1 < end) prefetch(windows, next);
+        reduce(windows);
+      }
+      write(windows);
       windows = next;
     }
   }
 
+  // Items count the pieces of one window after another.
+  void fold_pieces(int64_t begin, int64_t end) {
+    for (int64_t item = begin; item < end; ++item) {
+      fold_piece(plan_, call_.data[0], plan_.grid.at(item / plan_.pieces), item % plan_.pieces,
+                 scratch_.data());
+      std::memcpy(piece_at(item), scratch_.data(), plan_.piece_bytes);
+    }
+  }
+
  private:
-  void prefetch(const Box& windows) {
+  void prefetch(const Box& current, const Box& windows) {
     const int bytes = bytes_of(problem_.dtype);
-    const Box cells = cells_under(problem_, windows);
+    Box cells = cells_under(problem_, windows);
+    // Going deeper, only the slices that this tile doesn't read are new.
+    if (windows.first[kDepth] > current.first[kDepth]) {
+      const Box cached = cells_under(problem_, current);
+      const int64_t shared = cached.first[kDepth] + cached.count[kDepth] - cells.first[kDepth];
+      cells.first[kDepth] += greater<int64_t>(shared, 0);
+      cells.count[kDepth] -= greater<int64_t>(shared, 0);
+    }
     // Windows with a large stride or dilation skip most of what they span.
     if (product(cells.count) <= 2 * problem_.tap_count() * product(windows.count)) {
       prefetcher_.add(call_.data[0], bytes, input_shape(problem_), cells);
@@ -52,27 +74,45 @@ class ForwardWorker {
     }
   }
 
-  void compute(const Box& windows) {
+  [[nodiscard]] char* piece_at(int64_t item) const {
+    return static_cast<char*>(call_.workspace) + item * plan_.piece_bytes;
+  }
+
+  void fold(const Box& window, int64_t tile) {
+    held_ = scratch_.data();
+    if (plan_.pieces == 1) {
+      needs_repair_ = fold_piece(plan_, call_.data[0], window, 0, held_);
+    } else {
+      merge_pieces(plan_, piece_at(tile * plan_.pieces), held_);
+      // Cheaper than passing on what the pieces saw.
+      needs_repair_ = reducer_.locate != nullptr && contains(kFloats, problem_.dtype);
+    }
+  }
+
+  void reduce(const Box& windows) {
     needs_repair_ = false;
     held_ = scratch_.data() + std::ssize(plan_.passes) * kPassSlideBytes;
     gather(windows);
     for (const PlannedPass& planned : plan_.passes) {
       char* const result = held_ - kPassSlideBytes;
-      in_bursts(planned.walk, 1, planned.pass.taps,
+      in_bursts(planned.walk, 1, reducer_.vector_bytes, 1,
                 [&](const Block& block) { reducer_.pass(planned.pass, block, held_, result); });
       held_ = result;
     }
+  }
+
+  void write(const Box& windows) {
     if (reducer_.locate != nullptr) locate(windows);
     if (call_.data[1] == nullptr) return;
     finish(windows);
     if (needs_repair_) reducer_.repair(problem_, call_, windows);
   }
 
-  // Runs a loop that reads `taps` items of `item_bytes` for each element of the walk.
+  // Runs a loop over items of `item_bytes`, with so many to a vector and beats to a vector.
   template <class Body>
-  void in_bursts(const Walk& walk, int item_bytes, int64_t taps, const Body& body) {
-    walk.for_each_block(burst_bytes_ >> __builtin_ctz(item_bytes), [&](const Block& block) {
-      prefetcher_.advance(block.size() * item_bytes * (taps + 1));
+  void in_bursts(const Walk& walk, int item_bytes, int lanes, int64_t beats, const Body& body) {
+    walk.for_each_block(burst_bytes_ >> __builtin_ctz(item_bytes), [&](Block& block) {
+      block.ahead = prefetcher_.take(block.vectors(lanes) * beats);
       body(block);
     });
   }
@@ -82,13 +122,12 @@ class ForwardWorker {
     const Box cells = cells_under(problem_, windows);
     Box source = cells;
     Dims target{};
-    bool padded = false;
     for (int a = plan_.gathered_axes; a < kSpatialAxes; ++a) {
       const int dim = dim_of(a);
       target[dim] = cells.first[dim] - problem_.axis[a].start(windows.first[dim]);
-      padded |= cells.count[dim] < span_of(problem_.axis[a], windows.count[dim]);
+      const int64_t span = span_of(problem_.axis[a], windows.count[dim]);
+      if (cells.count[dim] < span) clear_outside(dim, target[dim], cells.count[dim]);
     }
-    if (padded) std::memset(held_, 0, product(plan_.gathered_shape) * reducer_.accumulator_bytes);
 
     for_each_alike_part(problem_, plan_.gathered_axes, windows, [&](const Box& part) {
       Dims source_pitch = x_pitch_;
@@ -103,9 +142,25 @@ class ForwardWorker {
                        tap_offsets_.data(), tap_tags_.data()};
       const Walk walk({dot(target, gathered_pitch_), dot(source.first, x_pitch_)}, source.count,
                       gathered_pitch_, source_pitch);
-      in_bursts(walk, reducer_.accumulator_bytes, job.taps,
+      in_bursts(walk, reducer_.accumulator_bytes, reducer_.gathered_lanes, job.taps,
                 [&](const Block& block) { needs_repair_ |= reducer_.gather(job, block); });
     });
+  }
+
+  // Zeroes scratch but for `count` items from `first` along one dimension. It may spill into those.
+  void clear_outside(int dim, int64_t first, int64_t count) {
+    constexpr int64_t kStep = 32;
+    const int64_t item_bytes = gathered_pitch_[dim] * reducer_.accumulator_bytes;
+    const int64_t line_bytes = plan_.gathered_shape[dim] * item_bytes;
+    const int64_t gap_bytes = line_bytes - count * item_bytes;
+    std::memset(held_, 0, first * item_bytes);
+    // One line's end and the next one's start make one gap.
+    char* gap = held_ + (first + count) * item_bytes;
+    for (int64_t lines = product(plan_.gathered_shape, 0, dim); lines > 1; --lines) {
+      for (int64_t done = 0; done < gap_bytes; done += kStep) std::memset(gap + done, 0, kStep);
+      gap += line_bytes;
+    }
+    std::memset(gap, 0, gap_bytes - first * item_bytes);
   }
 
   // Lists the first window's taps on the gathered axes, and returns how many there are.
@@ -131,17 +186,18 @@ class ForwardWorker {
   }
 
   // From scratch to a part of the tile's windows in an output.
-  [[nodiscard]] Walk walk_out(const Box& windows, const Box& part, bool has_table) const {
+  [[nodiscard]] Walk walk_out(const Box& windows, const Box& part) const {
     const Dims& held_pitch = plan_.reduced_pitch;
     const Place origin{dot(part.first, held_pitch) - dot(windows.first, held_pitch),
                        dot(part.first, y_pitch_), 0,
                        plan_.last_tap_cell + dot(part.first, plan_.cell_pitch)};
-    if (!has_table) return {origin, part.count, held_pitch, y_pitch_};
+    if (plan_.table_pitch[kChannel] == 0) return {origin, part.count, held_pitch, y_pitch_};
     Walk walk(origin, part.count[kChannel]);
-    walk.repeat(
-        {part.count[kColumn], {held_pitch[kColumn], y_pitch_[kColumn], plan_.tile[kChannel]}});
-    for (int dim = kRow; dim >= 0; --dim) {
-      walk.repeat({part.count[dim], {held_pitch[dim], y_pitch_[dim], 0, plan_.cell_pitch[dim]}});
+    for (int dim = kColumn; dim >= 0; --dim) {
+      // The table holds the cells along a row.
+      const int64_t cells = dim == kColumn ? 0 : plan_.cell_pitch[dim];
+      walk.repeat(
+          {part.count[dim], {held_pitch[dim], y_pitch_[dim], plan_.table_pitch[dim], cells}});
     }
     return walk;
   }
@@ -151,19 +207,19 @@ class ForwardWorker {
     job.scratch = held_;
     job.index = call_.data[2];
     job.column_cells = plan_.column_cells.data();
-    in_bursts(walk_out(windows, windows, !problem_.compact()), reducer_.accumulator_bytes, 2,
+    in_bursts(walk_out(windows, windows), reducer_.accumulator_bytes, reducer_.vector_bytes / 4, 1,
               [&](const Block& block) { reducer_.locate(job, block); });
   }
 
   void finish(const Box& windows) {
     for_each_alike_part(problem_, plan_.divisor_axes, windows, [&](const Box& part) {
-      Finish job{held_, call_.data[1], &reducer_.order, 1, plan_.column_divisors.data()};
+      Finish job{held_, call_.data[1], &reducer_.order, 1, plan_.divisors.data()};
       for (int a = 0; a < plan_.divisor_axes; ++a) {
         job.divisor *= static_cast<double>(
             problem_.axis[a].divisor(part.first[dim_of(a)], problem_.count_include_pad));
       }
-      in_bursts(walk_out(windows, part, !plan_.column_divisors.empty()), reducer_.accumulator_bytes,
-                1, [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
+      in_bursts(walk_out(windows, part), reducer_.accumulator_bytes, reducer_.gathered_lanes, 1,
+                [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
     });
   }
 
@@ -184,15 +240,24 @@ class ForwardWorker {
   bool needs_repair_ = false;
 };
 
+void forward(const ForwardPlan& plan, const Call& call) {
+  if (plan.pieces > 1) {
+    parallel_for(
+        call.threads, plan.grid.size() * plan.pieces, plan.moved_bytes,
+        [&](int64_t begin, int64_t end) { ForwardWorker(plan, call).fold_pieces(begin, end); });
+  }
+  parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
+               [&](int64_t begin, int64_t end) { ForwardWorker(plan, call).run(begin, end); });
+}
+
 }  // namespace
 
 Prepared prepare_forward(const PoolProblem& problem, const Reducer& reducer) {
-  auto planned = plan_forward(problem, reducer);
+  const auto planned = plan_forward(problem, reducer);
   if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
-  return Launch{[plan = std::get<ForwardPlan>(std::move(planned))](const Call& call) {
-    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
-                 [&](int64_t begin, int64_t end) { ForwardWorker(plan, call).run(begin, end); });
-  }};
+  const auto& plan = std::get<ForwardPlan>(planned);
+  return Launch{[plan](const Call& call) { forward(plan, call); },
+                plan.pieces > 1 ? plan.grid.size() * plan.pieces * plan.piece_bytes : 0};
 }
 
 }  // namespace pyops::cpu::pool

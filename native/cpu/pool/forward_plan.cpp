@@ -1,181 +1,13 @@
 #include "cpu/pool/forward_plan.h"
 
+#include <algorithm>
+
 #include "common/dtype.h"
+#include "cpu/pool/route.h"
 #include "cpu/pool/tuning.h"
-#include "cpu/pool/windows.h"
 
 namespace pyops::cpu::pool {
 namespace {
-
-// One pass along an axis, over scratch seen as [lines][items][item_bytes].
-struct PassShape {
-  int axis;
-  int64_t taps;
-  int64_t spacing;  // in taps of the window
-  int64_t stride;
-  int64_t item_bytes;
-  int64_t lines;
-  int64_t items_in;
-  int64_t items_out;   // computed in each line
-  int64_t items_held;  // from line to line in the result
-  int64_t picked;      // items that one vector yields, if more than one and there is a stride
-
-  [[nodiscard]] int64_t vectors(int64_t vector_bytes) const {
-    if (picked > 0) return lines * ceil_div(items_out, picked);
-    if (stride == 1) return lines * ceil_div(items_out * item_bytes, vector_bytes);
-    return lines * items_out * ceil_div(item_bytes, vector_bytes);
-  }
-};
-
-// One way to reduce the axes: so many by gathering, and the rest by passes.
-class Route {
- public:
-  Route(const PoolProblem& problem, const Reducer& reducer, int gathered_axes)
-      : problem_(problem), reducer_(reducer), gathered_axes_(gathered_axes) {}
-
-  [[nodiscard]] bool is_possible() const {
-    double taps = 1;
-    double chain = 0;
-    double footprint = 1;
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      const Axis& axis = problem_.axis[a];
-      if (a < gathered_axes_) {
-        taps *= static_cast<double>(axis.kernel);
-      } else {
-        chain += static_cast<double>(axis.kernel - 1);
-        footprint *= static_cast<double>(greater(axis.extent(), axis.stride));
-      }
-    }
-    return taps <= kMostGatheredTaps && footprint <= kScratchBytes &&
-           taps + chain <= static_cast<double>(reducer_.longest_chain);
-  }
-
-  [[nodiscard]] Dims gathered_shape(Dims tile) const {
-    for (int a = gathered_axes_; a < kSpatialAxes; ++a) {
-      tile[dim_of(a)] = span_of(problem_.axis[a], tile[dim_of(a)]);
-    }
-    // Rows of whole strides let one loop run on from row to row.
-    const int64_t stride = problem_.axis[2].stride;
-    if (gathered_axes_ < kSpatialAxes &&
-        items_per_pick(tile[kChannel] * reducer_.accumulator_bytes, stride) > 0) {
-      tile[kColumn] = round_up(tile[kColumn], stride);
-    }
-    return tile;
-  }
-
-  // Returns the shape of scratch after the last pass.
-  template <class Visit>
-  Dims for_each_pass(const Dims& tile, const Visit& visit) const {
-    Dims held = gathered_shape(tile);
-    for (int a = gathered_axes_; a < kSpatialAxes; ++a) {
-      const Axis& axis = problem_.axis[a];
-      if (axis.kernel == 1 && axis.stride == 1) continue;
-      int64_t covered = 1;
-      do {
-        const auto [taps, spacing] = next_round(axis, covered);
-        covered += (taps - 1) * spacing;
-        const int64_t stride = covered == axis.kernel ? axis.stride : 1;
-        const int64_t items_out =
-            covered == axis.kernel ? tile[dim_of(a)]
-                                   : span_of(axis, tile[dim_of(a)]) - (covered - 1) * axis.dilation;
-        const PassShape pass = shape_pass(held, a, taps, spacing, stride, items_out);
-        held[dim_of(a)] = pass.items_held;
-        visit(pass);
-      } while (covered < axis.kernel);
-    }
-    return held;
-  }
-
-  [[nodiscard]] Estimate estimate(const Dims& tile) const {
-    const auto real = [](int64_t count) { return static_cast<double>(count); };
-    const int64_t scratch_bytes = product(gathered_shape(tile)) * reducer_.accumulator_bytes;
-    const double far_share = greater(1 - cost::kNearBytes / real(scratch_bytes), 0.0);
-    const double store = cost::kStore + 2 * far_share * cost::kFarByte * reducer_.vector_bytes;
-
-    Dims cells = tile;
-    Dims gathered = tile;
-    int64_t taps = 1;
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      const Axis& axis = problem_.axis[a];
-      const int dim = dim_of(a);
-      cells[dim] = lesser(span_of(axis, tile[dim]), axis.input);
-      if (a < gathered_axes_) {
-        cells[dim] = lesser(cells[dim], tile[dim] * axis.kernel);
-        taps *= axis.kernel;
-      } else {
-        gathered[dim] = cells[dim];
-      }
-    }
-    const auto loop = [&](const Dims& box, bool by_pixel, double per_vector) {
-      const int outside = by_pixel || tile[kChannel] < problem_.inner ? kChannel : kColumn;
-      const int64_t vectors = ceil_div<int64_t>(product(box, outside), reducer_.gathered_lanes);
-      return real(product(box, 0, outside)) * (cost::kRun + real(vectors) * per_vector);
-    };
-    const double widening =
-        real(reducer_.gathered_lanes * int64_t{reducer_.accumulator_bytes}) / reducer_.vector_bytes;
-    double cycles = cost::kTile;
-    cycles += loop(gathered, gathered_axes_ == kSpatialAxes && problem_.axis[2].stride > 1,
-                   widening * (real(taps) * cost::kGatheredTap + store));
-    cycles += loop(tile, false, widening * store);
-    int64_t margin = kOverrunBytes;
-    for_each_pass(tile, [&](const PassShape& pass) {
-      cycles +=
-          real(pass.vectors(reducer_.vector_bytes)) * (real(pass.taps) * cost::kScratchTap + store);
-      margin += kPassSlideBytes;
-    });
-
-    const int element_bytes = bytes_of(problem_.dtype);
-    const double traffic = real(product(cells)) * element_bytes +
-                           real(product(tile)) * (element_bytes + problem_.index_bytes);
-    cycles += (traffic + greater(traffic - cost::kMostTraffic, 0.0)) * cost::kOperandByte;
-    cycles += cost::kSeek * real(run_count(cells, input_shape(problem_)) +
-                                 run_count(tile, output_shape(problem_)));
-    return {cycles, scratch_bytes + margin <= kScratchBytes};
-  }
-
- private:
-  // The taps and their spacing that extend a reduction of `covered` taps towards the whole window.
-  [[nodiscard]] std::pair<int64_t, int64_t> next_round(const Axis& axis, int64_t covered) const {
-    if (!reducer_.idempotent || axis.kernel <= kMostDirectTaps * axis.stride) {
-      return {axis.kernel, 1};
-    }
-    const int64_t missing = axis.kernel - covered;
-    for (int64_t more = ceil_div(missing, covered); more < kTapsPerRound; ++more) {
-      if (missing % more == 0) return {more + 1, missing / more};
-    }
-    return {lesser(kTapsPerRound, missing / covered + 1), covered};
-  }
-
-  [[nodiscard]] int64_t items_per_pick(int64_t item_bytes, int64_t stride) const {
-    if (!reducer_.can_pick || stride == 1) return 0;
-    const int64_t room = reducer_.vector_bytes / item_bytes;
-    const int64_t items = lesser(ceil_div(room, stride), room / 2);
-    return items > 1 ? items : 0;
-  }
-
-  [[nodiscard]] PassShape shape_pass(const Dims& held, int axis, int64_t taps, int64_t spacing,
-                                     int64_t stride, int64_t items_out) const {
-    const int dim = dim_of(axis);
-    const int64_t item_bytes = product(held, dim + 1) * reducer_.accumulator_bytes;
-    PassShape pass{axis,       taps,
-                   spacing,    stride,
-                   item_bytes, product(held, 0, dim),
-                   held[dim],  items_out,
-                   items_out,  items_per_pick(item_bytes, stride)};
-    // Computing a few useless items between lines is cheaper than starting a loop for each line.
-    const int64_t useless = held[dim] - items_out * stride;
-    if (held[dim] % stride == 0 && useless * item_bytes < reducer_.vector_bytes) {
-      pass.items_held = held[dim] / stride;
-      pass.items_out += (pass.lines - 1) * pass.items_held;
-      pass.lines = 1;
-    }
-    return pass;
-  }
-
-  const PoolProblem& problem_;
-  const Reducer& reducer_;
-  int gathered_axes_;
-};
 
 PlannedPass plan_pass(const PoolProblem& problem, const Reducer& reducer, const PassShape& shape) {
   const int64_t item = shape.item_bytes;
@@ -196,23 +28,83 @@ PlannedPass plan_pass(const PoolProblem& problem, const Reducer& reducer, const 
   return {pass, walk};
 }
 
-// A table with `entry(column)` for each element of a tile's row, and a vector's worth to spare.
-template <class T, class Entry>
-std::vector<T> column_table(const Dims& tile, const Entry& entry) {
-  std::vector<T> table;
-  for (int64_t column = 0; column < tile[kColumn]; ++column) {
-    table.insert(table.end(), tile[kChannel], static_cast<T>(entry(column)));
+// False if one window doesn't fit in scratch.
+bool plan_tiles(ForwardPlan& plan) {
+  const PoolProblem& problem = plan.problem;
+  const Reducer& reducer = plan.reducer;
+  std::optional<TileChoice> best;
+  for (int gathered_axes = kSpatialAxes; gathered_axes >= 0; --gathered_axes) {
+    const Route route(problem, reducer, gathered_axes);
+    if (!route.is_possible()) continue;
+    const auto choice = cheapest_tile(output_shape(problem), reducer.gathered_lanes,
+                                      [&](const Dims& tile) { return route.estimate(tile); });
+    if (choice && (!best || choice->cycles < best->cycles)) {
+      best = choice;
+      plan.gathered_axes = gathered_axes;
+    }
   }
+  if (!best) return false;
+
+  const Route route(problem, reducer, plan.gathered_axes);
+  plan.tile = best->tile;
+  // Slices that windows share are read again while they are still in a cache.
+  const bool shares_slices = problem.axis[0].extent() > problem.axis[0].stride;
+  plan.grid = TileGrid(output_shape(problem), plan.tile,
+                       shares_slices ? TileGrid::kDepthFirst : TileGrid::kMemoryOrder);
+  plan.gathered_shape = route.gathered_shape(plan.tile);
+  plan.reduced_pitch = dense_pitches(route.for_each_pass(plan.tile, [&](const PassShape& shape) {
+    plan.passes.push_back(plan_pass(problem, reducer, shape));
+  }));
+  return true;
+}
+
+// False if the reducer's sums would drift.
+bool plan_folding(ForwardPlan& plan) {
+  const PoolProblem& problem = plan.problem;
+  if (problem.tap_count() > plan.reducer.longest_chain) return false;
+  plan.tile = {1, 1, 1, 1, lesser(problem.inner, kFoldBytes)};
+  plan.grid = TileGrid(output_shape(problem), plan.tile, TileGrid::kMemoryOrder);
+  plan.reduced_pitch = dense_pitches(plan.tile);
+  int64_t window_bytes = plan.tile[kChannel] * bytes_of(problem.dtype);
+  for (const Axis& axis : problem.axis) window_bytes *= lesser(axis.kernel, axis.input);
+  plan.pieces = std::clamp<int64_t>(window_bytes / kLeastPieceBytes, 1,
+                                    ceil_div(kFoldedPieces, plan.grid.size()));
+  plan.piece_bytes =
+      round_up(plan.tile[kChannel] * plan.reducer.accumulator_bytes, kPassSlideBytes);
+  return true;
+}
+
+// A table of `entry(coordinates)` for a tile's dimensions from `first_dim` on, and some to spare.
+template <class T, class Entry>
+std::vector<T> plan_table(ForwardPlan& plan, int first_dim, const Entry& entry) {
+  Dims shape = plan.tile;
+  std::fill_n(shape.begin(), first_dim, 1);
+  std::vector<T> table;
+  for_each_element(shape, {{}, shape}, [&](const Dims& at, int64_t /*position*/) {
+    table.push_back(at[kChannel] > 0 ? table.back() : static_cast<T>(entry(at)));
+  });
   table.insert(table.end(), kOverrunBytes / sizeof(T), 1);
+  plan.table_pitch = dense_pitches(shape);
+  std::fill_n(plan.table_pitch.begin(), first_dim, 0);
   return table;
 }
 
 void plan_divisors(ForwardPlan& plan) {
-  const Axis& width = plan.problem.axis[2];
-  const bool whole_rows = plan.tile[kColumn] == width.output;
-  plan.divisor_axes = whole_rows ? kSpatialAxes - 1 : kSpatialAxes;
-  plan.column_divisors = column_table<float>(plan.tile, [&](int64_t column) {
-    return whole_rows ? width.divisor(column, plan.problem.count_include_pad) : 1;
+  const PoolProblem& problem = plan.problem;
+  int& axes = plan.divisor_axes = kSpatialAxes;
+  // Folded windows can have more taps than a float counts.
+  while (axes > 0 && plan.pieces == 0 &&
+         plan.tile[dim_of(axes - 1)] == problem.axis[axes - 1].output &&
+         product(plan.tile, dim_of(axes - 1)) <= kLongestDivisorTable) {
+    --axes;
+  }
+  const int first_dim = lesser<int>(dim_of(axes), kColumn);
+  plan.divisors = plan_table<float>(plan, first_dim, [&](const Dims& at) {
+    int64_t divisor = 1;
+    for (int a = axes; a < kSpatialAxes; ++a) {
+      divisor *= problem.axis[a].divisor(at[dim_of(a)], problem.count_include_pad);
+    }
+    return divisor;
   });
 }
 
@@ -244,8 +136,8 @@ bool plan_indices(ForwardPlan& plan) {
     plan.cell_pitch[dim] = axis.stride * cells[dim];
   }
   if (!problem.compact()) {
-    plan.column_cells =
-        column_table<int32_t>(plan.tile, [&](int64_t column) { return column * width.stride; });
+    plan.column_cells = plan_table<int32_t>(
+        plan, kColumn, [&](const Dims& at) { return at[kColumn] * width.stride; });
   }
   return true;
 }
@@ -260,29 +152,12 @@ std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
   ForwardPlan plan;
   plan.problem = problem;
   plan.reducer = reducer;
-  std::optional<TileChoice> best;
-  for (int gathered_axes = kSpatialAxes; gathered_axes >= 0; --gathered_axes) {
-    const Route route(problem, reducer, gathered_axes);
-    if (!route.is_possible()) continue;
-    const auto choice = cheapest_tile(output_shape(problem), reducer.gathered_lanes,
-                                      [&](const Dims& tile) { return route.estimate(tile); });
-    if (choice && (!best || choice->cycles < best->cycles)) {
-      best = choice;
-      plan.gathered_axes = gathered_axes;
-    }
+  const Axis& width = problem.axis[2];
+  const bool prefers_folding = width.kernel >= kLeastFoldedColumns && width.dilation == 1 &&
+                               width.stride >= width.kernel / 4;
+  if (!(prefers_folding && plan_folding(plan)) && !plan_tiles(plan) && !plan_folding(plan)) {
+    return Refusal{"the window's taps are too far apart for a tile"};
   }
-  if (!best) return Refusal{"one window is larger than a tile"};
-
-  const Route route(problem, reducer, plan.gathered_axes);
-  plan.tile = best->tile;
-  // Slices that windows share are read again while they are still in a cache.
-  const bool shares_slices = problem.axis[0].extent() > problem.axis[0].stride;
-  plan.grid = TileGrid(output_shape(problem), plan.tile,
-                       shares_slices ? TileGrid::kDepthFirst : TileGrid::kMemoryOrder);
-  plan.gathered_shape = route.gathered_shape(plan.tile);
-  plan.reduced_pitch = dense_pitches(route.for_each_pass(plan.tile, [&](const PassShape& shape) {
-    plan.passes.push_back(plan_pass(problem, reducer, shape));
-  }));
   plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
                      problem.output_count() * problem.index_bytes;
   if (problem.reduction == Reduction::kAverage) plan_divisors(plan);

@@ -33,12 +33,20 @@ struct ForwardPlan {
   std::vector<PlannedPass> passes;
   int64_t moved_bytes = 0;
 
-  // Where rows are whole, a table holds their divisors. Else it holds ones, and edges are cut off.
-  int divisor_axes = 0;
-  std::vector<float> column_divisors;
+  // If not 0, a tile is one window, which is folded in this many pieces instead. Several meet in
+  // the workspace, in an order that doesn't depend on the threads.
+  int64_t pieces = 0;
+  int64_t piece_bytes = 0;
 
-  Locate locate{};  // without its pointers
-  std::vector<int32_t> column_cells;
+  // One of these tables goes with the outputs of a tile.
+  Dims table_pitch{};
+  // The divisor of the last axes, where a tile has all their windows. On the first `divisor_axes`
+  // it is found for each part of a tile.
+  std::vector<float> divisors;
+  int divisor_axes = 0;
+  std::vector<int32_t> column_cells;  // from the row's first window to each
+
+  Locate locate{};            // without its pointers
   Dims cell_pitch{};          // of the index from window to window
   int64_t last_tap_cell = 0;  // the index of the first window's last tap
 };

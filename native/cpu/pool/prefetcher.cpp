@@ -1,54 +1,81 @@
 #include "cpu/pool/prefetcher.h"
 
+#include <utility>
+
 namespace pyops::cpu::pool {
 namespace {
 
 constexpr int64_t kLineBytes = 64;
+constexpr int64_t kPageBytes = 4096;
+
+// One line of each aligned `unit` that the bytes touch.
+void fetch_now(const char* from, int64_t bytes, int64_t unit) {
+  const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(from) & (unit - 1));
+  Lookahead lines(from, unit);
+  for (int64_t left = bytes + skew; left > 0; left -= unit) lines.beat();
+}
 
 }  // namespace
 
+inline bool Prefetcher::Region::next_run() {
+  for (int dim = loops - 1; dim >= 0; --dim) {
+    if (++at[dim] < count[dim]) {
+      run += pitch[dim];
+      return true;
+    }
+    at[dim] = 0;
+    run -= (count[dim] - 1) * pitch[dim];
+  }
+  return false;
+}
+
 void Prefetcher::add(const void* array, int element_bytes, const Dims& shape, const Box& box) {
-  if (array == nullptr || product(box.count) <= 0) return;
+  if (array == nullptr || product(box.count) <= 0 || beats_expected_ == 0) return;
   Region& region = regions_[region_count_++];
   region.pitch = dense_pitches(shape);
   for (int64_t& pitch : region.pitch) pitch *= element_bytes;
-  region.loops = kChannel;
-  while (region.loops > 0 && box.count[region.loops] == shape[region.loops]) --region.loops;
+  region.loops = run_dim(box.count, shape);
   region.run = static_cast<const char*>(array) + dot(box.first, region.pitch);
   region.run_bytes = box.count[region.loops] * region.pitch[region.loops];
-  // A run that starts within a line may reach into one more.
-  if (reinterpret_cast<uintptr_t>(region.run) % kLineBytes != 0) region.run_bytes += kLineBytes - 1;
-  region.lines = product(box.count, 0, region.loops) * ceil_div(region.run_bytes, kLineBytes);
   region.count = box.count;
   region.at = {};
-  region.offset = region.fetched = 0;
+  // Each new page stalls the core for its translation, and several can be translated at once.
+  if (region.run_bytes >= kPageBytes / 2) {
+    do {
+      fetch_now(region.run, region.run_bytes, kPageBytes);
+    } while (region.next_run());
+  }
+  bytes_ += product(box.count) * element_bytes;
+  step_ = lesser(ceil_div(bytes_, beats_expected_), kLineBytes);
+  next_ = regions_[0].run;
+  left_ = regions_[0].run_bytes;
 }
 
-void Prefetcher::fetch_due() {
-  const float share = lesser(static_cast<float>(work_) * pace_, 1.0F);
-  for (int i = 0; i < region_count_; ++i) {
-    Region& region = regions_[i];
-    int64_t due = static_cast<int64_t>(share * static_cast<float>(region.lines)) - region.fetched;
-    region.fetched += due;
-    const char* run = region.run;
-    int64_t offset = region.offset;
-    for (; due > 0; --due) {
-      __builtin_prefetch(run + offset, 0, 2);
-      offset += kLineBytes;
-      if (offset < region.run_bytes) continue;
-      offset = 0;
-      for (int dim = region.loops - 1; dim >= 0; --dim) {
-        if (++region.at[dim] < region.count[dim]) {
-          run += region.pitch[dim];
-          break;
-        }
-        region.at[dim] = 0;
-        run -= (region.count[dim] - 1) * region.pitch[dim];
-      }
+// A loop follows the longest contiguous piece. Whatever else is due is fetched at once.
+Lookahead Prefetcher::take_across_runs(int64_t due, int64_t beats) {
+  const char* longest = next_;
+  int64_t longest_bytes = 0;
+  while (due > 0 && step_ > 0) {
+    const char* piece = next_;
+    int64_t bytes = lesser(due, left_);
+    due -= bytes;
+    left_ -= bytes;
+    next_ += bytes;
+    if (bytes > longest_bytes) {
+      std::swap(piece, longest);
+      std::swap(bytes, longest_bytes);
     }
-    region.run = run;
-    region.offset = offset;
+    if (bytes > 0) fetch_now(piece, bytes, kLineBytes);
+    if (left_ > 0) break;
+    if (regions_[current_].next_run() || ++current_ < region_count_) {
+      next_ = regions_[current_].run;
+      left_ = regions_[current_].run_bytes;
+    } else {
+      next_ = reinterpret_cast<const char*>(this);
+      step_ = 0;
+    }
   }
+  return Lookahead{longest, lesser(ceil_div(longest_bytes + kLineBytes, beats), kLineBytes)};
 }
 
 }  // namespace pyops::cpu::pool

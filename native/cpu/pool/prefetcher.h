@@ -1,47 +1,59 @@
-// Fetches the next tile's memory a little at a time while this one is computed. Left to the
-// hardware, memory would idle during every pass over scratch.
+// Fetches the next tile's memory while this one is computed. Left to the hardware, memory would
+// idle during every pass over scratch; asked for in bursts, it would stall the core. So the vector
+// loops each take a share, and ask for a little of it at every beat.
 #pragma once
 
-#include "cpu/pool/tiles.h"
+#include "cpu/pool/walk.h"
 
 namespace pyops::cpu::pool {
 
 class Prefetcher {
  public:
-  // Forgets the last tile's regions. The new ones are spread over as much work as that tile took.
+  // Forgets the last tile's regions. The new ones are spread over as many beats as that tile took.
   void start_tile() {
-    pace_ = work_ > 0 ? 1.0F / static_cast<float>(work_) : 0;
-    work_ = 0;
-    region_count_ = 0;
+    beats_expected_ = beats_;
+    beats_ = bytes_ = step_ = left_ = 0;
+    region_count_ = current_ = 0;
   }
 
   // A box of a dense array.
   void add(const void* array, int element_bytes, const Dims& shape, const Box& box);
 
-  void advance(int64_t work) {
-    work_ += work;
-    if (region_count_ > 0) fetch_due();
+  // The share of a loop with this many beats.
+  Lookahead take(int64_t beats) {
+    beats_ += beats;
+    const int64_t due = beats * step_;
+    if (due > left_) return take_across_runs(due, beats);
+    left_ -= due;
+    next_ += due;
+    return Lookahead{next_ - due, step_};
   }
 
  private:
   struct Region {
     const char* run;  // the run being fetched
     int64_t run_bytes;
-    int64_t offset;  // in it
-    int64_t lines;
-    int64_t fetched;
     int loops;  // the dimensions outside the run
     Dims count;
     Dims pitch;
     Dims at;
+
+    // After the last, goes back to the first and returns false.
+    bool next_run();
   };
 
-  void fetch_due();
+  Lookahead take_across_runs(int64_t due, int64_t beats);
 
   std::array<Region, 3> regions_;  // NOLINT(*-member-init): `add` fills them
   int region_count_ = 0;
-  int64_t work_ = 0;
-  float pace_ = 0;
+  int current_ = 0;
+  // With nothing to fetch, loops keep asking for a line that is there already.
+  const char* next_ = reinterpret_cast<const char*>(this);
+  int64_t left_ = 0;  // bytes in the run
+  int64_t step_ = 0;  // bytes for each beat
+  int64_t bytes_ = 0;
+  int64_t beats_ = 0;
+  int64_t beats_expected_ = 0;
 };
 
 }  // namespace pyops::cpu::pool

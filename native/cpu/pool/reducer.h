@@ -66,10 +66,10 @@ struct Finish {
   const KeyOrder* order;
   // An average's divisor is the product of these two.
   double divisor;
-  const float* column_divisors;
+  const float* divisors;  // a table
 };
 
-// Turns tags into indices: cell + column_cells[column] - sum of (tag >> shift) * weight.
+// Turns tags into indices: cell + column_cells[table] - sum of (tag >> shift) * weight.
 struct Locate {
   const void* scratch;
   void* index;
@@ -89,6 +89,7 @@ struct Reducer {
   int most_tag_bits = 0;
   KeyOrder order;
 
+  // A loop's beats are its vectors, and for `gather` each tap of those.
   // `gather` and `finish` return whether the tile needs `repair` afterwards.
   bool (*gather)(const Gather&, const Block&) = nullptr;
   void (*pass)(const Pass&, const Block&, const char* from, char* to) = nullptr;

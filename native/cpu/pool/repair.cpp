@@ -9,18 +9,6 @@
 namespace pyops::cpu::pool {
 namespace {
 
-// Calls `visit(coordinates, position)` for each element in a box of a dense array.
-template <class Visit>
-void for_each_element(const Dims& shape, const Box& box, const Visit& visit) {
-  const Dims pitch = dense_pitches(shape);
-  Dims at{};
-  const auto along = [&](int dim, const auto& then) {
-    for (at[dim] = box.first[dim]; at[dim] < box.first[dim] + box.count[dim]; ++at[dim]) then();
-  };
-  const auto pixel = [&] { along(kChannel, [&] { visit(at, dot(at, pitch)); }); };
-  along(kPlane, [&] { along(kDepth, [&] { along(kRow, [&] { along(kColumn, pixel); }); }); });
-}
-
 // Replaces each suspect output by `redo(its channel's plane of x, window, position)`.
 template <class T, class Suspect, class Redo>
 void redo_where(const PoolProblem& problem, const Call& call, const Box& windows,

@@ -53,6 +53,7 @@ class ScatterWorker {
       finish(step.cells);
       step = next;
     }
+    if (plan_.streams) plan_.adder.end_streams();
     return added_;
   }
 
@@ -90,6 +91,7 @@ class ScatterWorker {
     const int bytes = bytes_of(problem_.dtype);
     prefetcher_.add(call_.data[0], bytes, output_shape(problem_), step.windows);
     prefetcher_.add(call_.data[1], problem_.index_bytes, output_shape(problem_), step.windows);
+    if (plan_.streams) return;
     prefetcher_.add(call_.data[2], bytes, input_shape(problem_), step.cells);
   }
 
@@ -129,25 +131,26 @@ class ScatterWorker {
     Batch batch{dot(windows.first, dy_pitch_), windows.count[dim], product(windows.count, dim + 1),
                 dy_pitch_[dim], product(plan_.batch, dim + 1)};
     if (batch.run == batch.pitch) batch = {batch.position, 1, batch.runs * batch.run, 0, 0};
-    prefetcher_.advance(batch.runs * batch.run * kScatterWorkPerWindow);
+    batch.ahead = prefetcher_.take(batch.runs * vectors_in(batch.run, plan_.adder.aimed_lanes));
     added_ += plan_.adder.aim(aim_, batch, call_.data[1], targets_.data());
+    batch.ahead = prefetcher_.take(batch.runs * (batch.run / kWindowsPerBeat));
     plan_.adder.add(batch, call_.data[0], targets_.data(),
                     sums_.data() + first_sum * plan_.adder.sum_bytes);
   }
 
   // Writes slices out, and clears their sums for later ones.
   void finish(Box cells) {
-    const int sum_bytes = plan_.adder.sum_bytes;
     const int64_t ring = plan_.sums_shape[kDepth];
     for (int64_t left = cells.count[kDepth]; left > 0; left -= cells.count[kDepth]) {
       cells.count[kDepth] = lesser(left, ring - ring_slot_);
       const int64_t first_sum = ring_slot_ * sums_pitch_[kDepth];
       const Walk walk({first_sum, dot(cells.first, dx_pitch_)}, cells.count, sums_pitch_,
                       dx_pitch_);
-      walk.for_each_block(kBurstBytes >> __builtin_ctz(sum_bytes), [&](const Block& block) {
-        prefetcher_.advance(block.size() * sum_bytes);
-        plan_.adder.finish(block, sums_.data(), call_.data[2]);
-      });
+      walk.for_each_block(
+          plan_.streams ? kScratchBytes : kBurstBytes / plan_.adder.sum_bytes, [&](Block& block) {
+            block.ahead = prefetcher_.take(block.vectors(plan_.adder.finished_lanes));
+            plan_.adder.finish(block, sums_.data(), call_.data[2], plan_.streams);
+          });
       cells.first[kDepth] += cells.count[kDepth];
       ring_slot_ += cells.count[kDepth];
       if (ring_slot_ == ring) ring_slot_ = 0;

@@ -102,9 +102,6 @@ std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, cons
       return Refusal{"a window spans 2^30 cells or more"};
     }
   }
-  if (problem.index_bytes == sizeof(int32_t) && problem.input_plane() >= INT32_MAX) {
-    return Refusal{"an int32 index barely addresses the plane"};
-  }
   const int64_t ring = lesser(problem.axis[0].extent(), problem.axis[0].input);
   Dims slice = input_shape(problem);
   slice[kDepth] = 1;
@@ -123,6 +120,9 @@ std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, cons
   plan_aim(plan);
   plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
                      problem.output_count() * problem.index_bytes;
+  plan.streams = plan.moved_bytes >= kLeastStreamedBytes &&
+                 run_length(choice->tile, input_shape(problem)) * bytes_of(problem.dtype) >=
+                     kLeastStreamedRunBytes;
   return plan;
 }
 

@@ -24,6 +24,7 @@ struct ScatterPlan {
   std::vector<uint32_t> rows;
   std::vector<uint32_t> columns;
   int64_t moved_bytes = 0;
+  bool streams = false;
 };
 
 std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, const Adder& adder);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <limits>
 #include <optional>
 
 #include "common/pool_problem.h"
@@ -42,17 +43,37 @@ inline Dims dense_pitches(const Dims& shape) {
   return pitch;
 }
 
-// The contiguous runs in a box of a dense array.
-inline int64_t run_count(const Dims& box, const Dims& shape) {
+// The outermost dimension of the contiguous runs in a box of a dense array.
+inline int run_dim(const Dims& box, const Dims& shape) {
   int dim = kChannel;
   while (dim > 0 && box[dim] >= shape[dim]) --dim;
-  return product(box, 0, dim);
+  return dim;
+}
+
+inline int64_t run_count(const Dims& box, const Dims& shape) {
+  return product(box, 0, run_dim(box, shape));
+}
+
+inline int64_t run_length(const Dims& box, const Dims& shape) {
+  return product(box, run_dim(box, shape));
 }
 
 struct Box {
   Dims first;
   Dims count;
 };
+
+// Calls `visit(coordinates, position)` for each element in a box of a dense array.
+template <class Visit>
+void for_each_element(const Dims& shape, const Box& box, const Visit& visit) {
+  const Dims pitch = dense_pitches(shape);
+  Dims at{};
+  const auto along = [&](int dim, const auto& then) {
+    for (at[dim] = box.first[dim]; at[dim] < box.first[dim] + box.count[dim]; ++at[dim]) then();
+  };
+  const auto pixel = [&] { along(kChannel, [&] { visit(at, dot(at, pitch)); }); };
+  along(kPlane, [&] { along(kDepth, [&] { along(kRow, [&] { along(kColumn, pixel); }); }); });
+}
 
 class TileGrid {
  public:
@@ -131,27 +152,33 @@ std::optional<TileChoice> cheapest_tile(const Dims& shape, int64_t channel_unit,
 
   // Far above what fits, and low enough that no estimate overflows.
   constexpr int64_t kLargestTile = 1 << 22;
-  Dims tile = shape;
-  while (product(tile) > kLargestTile) {
+  Dims largest = shape;
+  while (product(largest) > kLargestTile) {
     int longest = kPlane;
-    for (int dim = kDepth; dim < kDims && tile[kPlane] == 1; ++dim) {
-      if (tile[dim] > tile[longest]) longest = dim;
+    for (int dim = kDepth; dim < kDims && largest[kPlane] == 1; ++dim) {
+      if (largest[dim] > largest[longest]) longest = dim;
     }
-    tile = halved(tile, longest);
+    largest = halved(largest, longest);
   }
-  consider(tile);
-  while (product(tile) > 1) {
-    std::optional<TileChoice> next;
-    for (int dim = 0; dim < kDims; ++dim) {
-      if (tile[dim] == 1) continue;
-      const TileChoice choice = consider(halved(tile, dim));
-      if (!next || choice.cycles < next->cycles) next = choice;
+  const auto is_too_small = [&](const TileChoice& choice) {
+    return best && choice.cycles > 2 * best->cycles && product(choice.tile) < product(best->tile);
+  };
+  const auto descend = [&](int dims) {
+    constexpr double kNever = std::numeric_limits<double>::infinity();
+    for (TileChoice step = consider(largest); step.cycles < kNever && !is_too_small(step);) {
+      const Dims tile = step.tile;
+      step.cycles = kNever;
       // Fewer planes never cost a halo or a seek, so they go first.
-      if (dim == kPlane) break;
+      for (int dim = 0; dim < (tile[kPlane] > 1 ? 1 : dims); ++dim) {
+        if (tile[dim] == 1) continue;
+        const TileChoice choice = consider(halved(tile, dim));
+        if (choice.cycles < step.cycles) step = choice;
+      }
     }
-    if (!next || (best && next->cycles > 2 * best->cycles)) break;
-    tile = next->tile;
-  }
+  };
+  // Cutting channels looks cheapest while a tile is large, and may not be in the end.
+  descend(kChannel);
+  if (shape[kChannel] > 1) descend(kDims);
   return best;
 }
 

@@ -13,15 +13,30 @@ inline constexpr int64_t kMostGatheredTaps = 1024;
 // Longer maxima with overlap are built from shorter ones, this many at a time.
 inline constexpr int64_t kMostDirectTaps = 7;
 inline constexpr int64_t kTapsPerRound = 4;
+// Rows of a window this long, and overlapping little, are folded, since a pass would reduce them
+// one element at a time.
+inline constexpr int64_t kLeastFoldedColumns = 384;
+// A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
+inline constexpr int64_t kFoldBytes = 1024;
+inline constexpr int64_t kFoldedChunks = 8;
+// A few long windows are cut into about this many pieces for threads, none of them smaller.
+inline constexpr int64_t kFoldedPieces = 256;
+inline constexpr int64_t kLeastPieceBytes = 256 << 10;
+// A longer table of divisors would crowd scratch out of L1.
+inline constexpr int64_t kLongestDivisorTable = 2048;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
 
 // A job that moves less is likely in a cache already, where prefetching only costs.
 inline constexpr int64_t kLeastPrefetchedBytes = 2 << 20;
-// Scratch handled between two bursts of prefetches, so that a burst fits the core's miss queue.
+// Scratch for one call of a loop. Runs too short for the loop to follow are prefetched between
+// calls, and such a burst must fit the core's miss queue.
 inline constexpr int64_t kBurstBytes = 4 << 10;
-// For spacing the bursts: adding a window takes as long as writing out this many bytes of sums.
-inline constexpr int64_t kScatterWorkPerWindow = 48;
+// An output of a job that moves more would leave the caches before anyone read it, so it is written
+// past them, which saves reading its lines first. Runs must be long enough that few lines are
+// partial.
+inline constexpr int64_t kLeastStreamedBytes = 16 << 20;
+inline constexpr int64_t kLeastStreamedRunBytes = 1024;
 
 // The model that chooses a tile, in cycles. Only the ratios matter.
 namespace cost {

@@ -9,12 +9,12 @@ namespace pyops::cpu::pool {
 struct Place {
   int64_t scratch = 0;
   int64_t operand = 0;
-  int64_t column = 0;  // in a table with an entry for each element of a tile's row
-  int64_t cell = 0;    // not an array: the index that a row's positions count from
+  int64_t table = 0;
+  int64_t cell = 0;  // not an array: the index that a row's positions count from
 
   [[nodiscard]] PYOPS_HD Place moved(const Place& pitch, int64_t steps = 1) const {
     return {scratch + steps * pitch.scratch, operand + steps * pitch.operand,
-            column + steps * pitch.column, cell + steps * pitch.cell};
+            table + steps * pitch.table, cell + steps * pitch.cell};
   }
 
   [[nodiscard]] PYOPS_HD Place along_run(int64_t steps) const { return moved({1, 1, 1, 0}, steps); }
@@ -22,24 +22,49 @@ struct Place {
 
 struct Loop {
   int64_t count = 1;
-  Place pitch;
+  Place pitch{};
 };
+
+// Memory that a loop prefetches as it goes. Each kind of loop says what its beats are.
+class Lookahead {
+ public:
+  explicit Lookahead(const void* from = nullptr, int64_t step = 0)
+      : address_(reinterpret_cast<uintptr_t>(from)), step_(step) {}
+
+  PYOPS_HD void beat() {
+    // Into L2, since L1 holds scratch. The address may pass the array's end, which is harmless.
+    __builtin_prefetch(reinterpret_cast<const void*>(address_), 0, 2);  // NOLINT(*-no-int-to-ptr)
+    address_ += step_;
+  }
+
+ private:
+  uintptr_t address_;
+  int64_t step_;
+};
+
+// `lanes` is a power of two.
+inline int64_t vectors_in(int64_t run, int lanes) {
+  return (run + lanes - 1) >> __builtin_ctz(lanes);
+}
 
 // Groups of rows, each a contiguous run.
 struct Block {
-  Place origin;
-  Loop groups;
-  Loop rows;
+  Place origin{};
+  Loop groups{};
+  Loop rows{};
   int64_t run = 1;
+  Lookahead ahead{};
 
-  [[nodiscard]] int64_t size() const { return groups.count * rows.count * run; }
+  [[nodiscard]] int64_t vectors(int lanes) const {
+    return groups.count * rows.count * vectors_in(run, lanes);
+  }
 };
 
 class Walk {
  public:
   Walk(const Place& origin, int64_t run) : origin_(origin), run_(run) {}
 
-  // Without a table, `column` is not kept.
+  // For loops that use no table.
   Walk(const Place& origin, const Dims& count, const Dims& scratch_pitch, const Dims& operand_pitch)
       : Walk(origin, count[kChannel]) {
     for (int dim = kColumn; dim >= 0; --dim) {
@@ -51,7 +76,7 @@ class Walk {
   void repeat(const Loop& loop) {
     if (loop.count == 1) return;
     const Place& pitch = loop.pitch;
-    if (depth_ == 0 && pitch.scratch == run_ && pitch.operand == run_ && pitch.column == run_) {
+    if (depth_ == 0 && pitch.scratch == run_ && pitch.operand == run_ && pitch.table == run_) {
       run_ *= loop.count;
     } else {
       loops_[depth_++] = loop;

@@ -1,6 +1,6 @@
 // The reducer that averages floats.
 #include "cpu/pool/repair.h"
-#include "cpu/simd/pool_loops.h"
+#include "cpu/simd/pool_reduce.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
@@ -55,13 +55,13 @@ class Average {
     const auto* sums = static_cast<const Sum*>(job.scratch);
     auto* y = static_cast<T*>(job.y);
     const auto divisor = static_cast<Sum>(job.divisor);
-    const float* column_divisors = job.column_divisors;
+    const float* divisors = job.divisors;
     Vector<uint8_t> not_finite{};
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {
       const auto divide = [&](int first) {
-        const auto columns = load<Vector<float, kLanes<Sum>>>(column_divisors + at.column + first);
+        const auto tabled = load<Vector<float, kLanes<Sum>>>(divisors + at.table + first);
         return convert<Wide<T>>(load<Vector<Sum>>(sums + at.scratch + first) /
-                                (convert<Sum>(columns) * divisor));
+                                (convert<Sum>(tabled) * divisor));
       };
       Vector<Wide<T>> averages;
       if constexpr (kParts == 1) {

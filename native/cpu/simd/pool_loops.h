@@ -1,7 +1,7 @@
-// The loops that all pooling reducers share.
+// Covering the runs of a block with vectors.
 #pragma once
 
-#include "cpu/pool/reducer.h"
+#include "cpu/pool/walk.h"
 #include "cpu/simd/lanes.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
@@ -72,98 +72,61 @@ void for_each_row(const Block block, const Body& body) {
 // Calls `body(place, lanes)` for each vector of the block. The last in a run overlaps the one
 // before it, so the body must give the same result when repeated.
 template <int kCount, class Body>
-void for_each_vector(const Block& block, const Body& body) {
+void for_each_vector(const Block& block, pool::Lookahead& ahead, const Body& body) {
   const int64_t run = block.run;
-  if (run < kCount) return for_each_row(block, [&](Place row) { body(row, FirstLanes{run}); });
+  if (run < kCount) {
+    return for_each_row(block, [&](Place row) {
+      ahead.beat();
+      body(row, FirstLanes{run});
+    });
+  }
   for_each_row(block, [&](Place row) {
     int64_t done = 0;
     do {
+      ahead.beat();
       body(row.along_run(lesser(done, run - kCount)), AllLanes{});
     } while ((done += kCount) < run);
   });
 }
 
-// Passes the commonest counts of taps as constants, so that loops over them unroll.
-template <int kLeast, int kMost, class Body>
-void with_tap_count(int64_t taps, const Body& body) {
-  if constexpr (kLeast > kMost || kLevel != SimdLevel::kAvx512) {
-    body(taps);
-  } else if (taps == kLeast) {
-    body(std::integral_constant<int64_t, kLeast>{});
-  } else {
-    with_tap_count<kLeast + 1, kMost>(taps, body);
-  }
+template <int kCount, class Body>
+void for_each_vector(const Block& block, const Body& body) {
+  pool::Lookahead ahead = block.ahead;
+  for_each_vector<kCount>(block, ahead, body);
 }
 
-// A `Reduce` is made from a Gather and has:
-//   Source, kCount       the element type of x, and how many are reduced at once
-//   start(from, lanes, tag), add(partial, from, lanes, tag)   the first tap, and each later one
-//   put(partial, scratch, element, lanes)                     stores accumulators
-//   needs_repair()
-template <class Reduce>
-[[gnu::flatten]] bool gather_loop(const pool::Gather& job, const Block& block) {
-  Reduce reduce(job);
-  const auto* x = static_cast<const typename Reduce::Source*>(job.x);
-  void* const scratch = job.scratch;
-  const int64_t* __restrict offsets = job.offsets;
-  const uint32_t* __restrict tags = job.tags;
-  with_tap_count<1, 3>(job.taps, [&](auto taps) {
-    for_each_vector<Reduce::kCount>(block, [&](Place at, auto lanes) {
-      const auto* window = x + at.operand;
-      auto partial = reduce.start(window + offsets[0], lanes, tags[0]);
-      for (int64_t tap = 1; tap < taps; ++tap) {
-        partial = reduce.add(partial, window + offsets[tap], lanes, tags[tap]);
-      }
-      reduce.put(partial, scratch, at.scratch, lanes);
+// Calls `body(first, lanes)` for vectors that cover a run without overlapping.
+template <int kStep, class Body>
+void for_each_vector_once(int64_t run, const Body& body) {
+  int64_t done = 0;
+  for (; done + kStep <= run; done += kStep) body(done, AllLanes{});
+  if (done < run) body(done, FirstLanes{run - done});
+}
+
+// `produce(first, lanes)` gives a register, or half of one, of the run's elements, and is called
+// once for each. Only whole cache lines are streamed.
+template <class V, class Produce>
+void write_run(LaneOf<V>* to, int64_t count, bool streams, const Produce& produce) {
+  constexpr int kCount = kLanesOf<V>;
+  constexpr int64_t kLine = kCacheLineBytes / sizeof(LaneOf<V>);
+  const auto to_line =
+      static_cast<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLineBytes / sizeof(LaneOf<V>));
+  int64_t done = 0;
+  for (int64_t end = streams ? lesser(to_line, count) : count;; end = count) {
+    for_each_vector_once<kCount>(end - done, [&](int64_t first, auto lanes) {
+      lanes.store(to + done + first, produce(done + first, lanes));
     });
-  });
-  return reduce.needs_repair();
-}
-
-// A `Merge` is made from a Pass, and maps (earlier, later) vectors of type `Merge::Lanes` to one.
-template <class Merge>
-[[gnu::flatten]] void pass_loop(const pool::Pass& pass, const Block& block, const char* from,
-                                char* to) {
-  using Lanes = typename Merge::Lanes;
-  const Merge merge(pass);
-  const int64_t tap_pitch = pass.tap_pitch;
-  const int64_t run = block.run;
-  with_tap_count<2, 5>(pass.taps, [&](auto taps) {
-    const auto reduce = [&](const char* first) {
-      auto result = load<Lanes>(first);
-      for (int64_t tap = 1; tap < taps; ++tap) {
-        result = merge(result, load<Lanes>(first + tap * tap_pitch));
-      }
-      return result;
-    };
-    if constexpr (BytePicker::kIsFast) {
-      if (pass.picks) {
-        const BytePicker pick(pass.picked.data());
-        return for_each_row(block, [&](Place at) {
-          store(to + at.scratch, pick(as_lanes<uint8_t>(reduce(from + at.operand))));
-        });
+    if (end == count) return;
+    const int64_t lines_end = end + (count - end) / kLine * kLine;
+    for (done = end; done < lines_end; done += kLanes<LaneOf<V>>) {
+      const V low = produce(done, AllLanes{});
+      if constexpr (sizeof(V) == kVectorBytes) {
+        stream(to + done, low);
+      } else {
+        stream(to + done, join<Vector<LaneOf<V>>>(low, produce(done + kCount, AllLanes{})));
       }
     }
-    for_each_row(block, [&](Place at) {
-      int64_t done = 0;
-      do {
-        store(to + at.scratch + done, reduce(from + at.operand + done));
-      } while ((done += kVectorBytes) < run);
-    });
-  });
-}
-
-// The fields of a Reducer that follow from its loops.
-template <class Reduce, class Merge>
-pool::Reducer reducer_of(int accumulator_bytes) {
-  pool::Reducer reducer;
-  reducer.vector_bytes = kVectorBytes;
-  reducer.accumulator_bytes = accumulator_bytes;
-  reducer.gathered_lanes = Reduce::kCount;
-  reducer.can_pick = BytePicker::kIsFast;
-  reducer.gather = gather_loop<Reduce>;
-  reducer.pass = pass_loop<Merge>;
-  return reducer;
+  }
 }
 
 }  // namespace pyops::cpu::PYOPS_LEVEL

@@ -1,7 +1,7 @@
 // The reducers that keep the greatest key, with or without its position. Dtypes of one size share
 // their code, and differ only in a KeyOrder.
 #include "cpu/pool/repair.h"
-#include "cpu/simd/pool_loops.h"
+#include "cpu/simd/pool_reduce.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
@@ -136,7 +136,7 @@ struct Tagged {
       auto offsets = -(tags * job.weight[2] + (tags >> job.shift[1]) * job.weight[1] +
                        (tags >> job.shift[0]) * job.weight[0]);
       if constexpr (sizeof(Index) >= sizeof(int32_t)) {
-        offsets += load<Vector<uint32_t>>(job.column_cells + at.column);
+        offsets += load<Vector<uint32_t>>(job.column_cells + at.table);
       }
       Index* index = static_cast<Index*>(job.index) + at.operand;
       if constexpr (sizeof(Index) == sizeof(int64_t)) {

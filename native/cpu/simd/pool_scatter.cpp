@@ -1,5 +1,7 @@
 // The loops of the max gradient: vectors find where each window's gradient goes, and scalar code
 // adds it there, in row-major order of the windows.
+#include <bit>
+
 #include "cpu/pool/adder.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/simd/pool_loops.h"
@@ -19,7 +21,12 @@ struct Division {
 };
 
 // For dividends below 2^31 and quotients below 2^19.
+template <class Index>
 Division divide(Words dividend, pool::Divisor divisor) {
+  if constexpr (sizeof(Index) == 1) {
+    const Words quotient = dividend * divisor.byte_multiplier >> 16;
+    return {quotient, dividend - quotient * divisor.value};
+  }
   const auto estimate = convert<float>(as_lanes<int32_t>(dividend)) * divisor.inverse;
   const Words quotient = as_lanes<uint32_t>(convert<int32_t>(estimate));
   const Words remainder = dividend - quotient * divisor.value;
@@ -51,12 +58,12 @@ Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
   Words pixels = cells < (aim.open[0] - 1) * aim.slice.value + slice_span ? cells : kNowhere;
   Words in_slice = cells;
   if (aim.splits_slices) {
-    const auto [slice, rest] = divide(cells, aim.slice);
+    const auto [slice, rest] = divide<Index>(cells, aim.slice);
     pixels = pixels != kNowhere && rest < slice_span ? slice * aim.slice_pixels + rest : kNowhere;
     in_slice = rest;
   }
   if (aim.splits_rows) {
-    const auto [row, column] = divide(in_slice, aim.row);
+    const auto [row, column] = divide<Index>(in_slice, aim.row);
     pixels = pixels != kNowhere && column < aim.open[2]
                  ? pixels - row * (aim.row.value - aim.row_pixels)
                  : kNowhere;
@@ -68,8 +75,9 @@ Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
 template <class Index>
 Words pixels_of_taps(const Aim& aim, const Index* index, int64_t entry, auto lanes) {
   const Words taps = convert<uint32_t>(lanes.template load<Vector<Index, kCount>>(index));
-  const Division in_window = aim.splits_slices ? divide(taps, aim.slice) : Division{{}, taps};
-  const Division in_slice = divide(in_window.remainder, aim.row);
+  const Division in_window =
+      aim.splits_slices ? divide<Index>(taps, aim.slice) : Division{{}, taps};
+  const Division in_slice = divide<Index>(in_window.remainder, aim.row);
   const Words slice = in_window.quotient * aim.dilation[0] + aim.first_tap[0];
   const Words row =
       in_slice.quotient * aim.dilation[1] + aim.first_tap[1] + load<Words>(aim.rows + entry);
@@ -78,14 +86,6 @@ Words pixels_of_taps(const Aim& aim, const Index* index, int64_t entry, auto lan
   return taps < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
              ? slice * aim.slice_pixels + row * aim.row_pixels + column
              : kNowhere;
-}
-
-// Calls `body(first, lanes)` for vectors that cover a run without overlapping.
-template <int kStep, class Body>
-void for_each_vector_once(int64_t run, const Body& body) {
-  int64_t done = 0;
-  for (; done + kStep <= run; done += kStep) body(done, AllLanes{});
-  if (done < run) body(done, FirstLanes{run - done});
 }
 
 // Calls `body(position, entry, lanes)` once for each vector of the batch.
@@ -105,8 +105,10 @@ template <class Index>
   const Aim aim = shared_aim;
   const Words spare = iota<Words>() + aim.spare_cell;
   Words hits{};
+  pool::Lookahead ahead = batch.ahead;
   for_each_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
     const Index* index = static_cast<const Index*>(indices) + position;
+    ahead.beat();
     Words pixels;
     if constexpr (sizeof(Index) < sizeof(int32_t)) {
       pixels = pixels_of_taps(aim, index, entry, lanes);
@@ -124,9 +126,20 @@ template <class Index>
 }
 
 template <class Sum>
-void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sums) {
-#pragma GCC unroll 4
-  for (int64_t i = 0; i < count; ++i) sums[targets[i]] += values[i];
+void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sums,
+             pool::Lookahead& ahead) {
+  int64_t done = 0;
+  for (; done + pool::kWindowsPerBeat <= count; done += pool::kWindowsPerBeat) {
+    ahead.beat();
+    // Loads bound this loop, so targets come two at a time.
+    for (int i = 0; i < pool::kWindowsPerBeat; i += 2) {
+      const auto pair = load<uint64_t>(targets + done + i);
+      static_assert(std::endian::native == std::endian::little);
+      sums[static_cast<uint32_t>(pair)] += values[done + i];
+      sums[pair >> 32] += values[done + i + 1];
+    }
+  }
+  for (; done < count; ++done) sums[targets[done]] += values[done];
 }
 
 template <class T>
@@ -134,10 +147,11 @@ template <class T>
                                void* sums) {
   using Sum = Wide<T>;
   const T* dy = static_cast<const T*>(gradients);
+  pool::Lookahead ahead = batch.ahead;
   const auto add_runs = [&](const Sum* values, int64_t pitch) {
     for (int64_t run = 0; run < batch.runs; ++run) {
       add_run(values + run * pitch, targets + run * batch.table_pitch, batch.run,
-              static_cast<Sum*>(sums));
+              static_cast<Sum*>(sums), ahead);
     }
   };
   if constexpr (std::is_same_v<T, Sum>) {
@@ -152,21 +166,26 @@ template <class T>
 }
 
 template <class T>
-[[gnu::flatten]] void finish_loop(const Block& block, void* sums, void* dx) {
+[[gnu::flatten]] void finish_loop(const Block& block, void* sums, void* dx, bool streams) {
   using Sums = Vector<Wide<T>>;
   const int64_t run = block.run;
+  pool::Lookahead ahead = block.ahead;
   for_each_row(block, [&](Place row) {
-    for_each_vector_once<kLanesOf<Sums>>(run, [&](int64_t done, auto lanes) {
-      Wide<T>* from = static_cast<Wide<T>*>(sums) + row.scratch + done;
-      lanes.store(static_cast<T*>(dx) + row.operand + done, narrow<T>(load<Sums>(from)));
-      lanes.store(from, Sums{});
-    });
+    Wide<T>* from = static_cast<Wide<T>*>(sums) + row.scratch;
+    write_run<Stored<T>>(static_cast<LaneOf<Stored<T>>*>(dx) + row.operand, run, streams,
+                         [&](int64_t first, auto lanes) {
+                           ahead.beat();
+                           const auto finished = narrow<T>(load<Sums>(from + first));
+                           lanes.store(from + first, Sums{});
+                           return finished;
+                         });
   });
 }
 
 pool::Adder summing_adder(const PoolProblem& problem) {
   pool::Adder adder = visit_summable(problem.dtype, []<class T>(T) {
-    return pool::Adder{sizeof(Wide<T>), nullptr, add_loop<T>, finish_loop<T>};
+    return pool::Adder{kCount,      kLanes<Wide<T>>, sizeof(Wide<T>),           nullptr,
+                       add_loop<T>, finish_loop<T>,  [] { finish_streaming(); }};
   });
   adder.aim =
       visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; });

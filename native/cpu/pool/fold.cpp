@@ -1,0 +1,132 @@
+#include "cpu/pool/fold.h"
+
+#include <bit>
+#include <cstring>
+
+#include "common/dtype.h"
+#include "cpu/pool/tuning.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+void merge(const Reducer& reducer, const Pass& pass, int64_t bytes, const char* from, char* to) {
+  reducer.pass(pass, {.run = bytes, .ahead = Lookahead(to)}, from, to);
+}
+
+// Reduces chunks of x, a few at a time, into the accumulators at the start of scratch.
+class ChunkReducer {
+ public:
+  ChunkReducer(const ForwardPlan& plan, const void* x, int64_t chunk, char* scratch)
+      : reducer_(plan.reducer),
+        element_bytes_(bytes_of(plan.problem.dtype)),
+        x_(static_cast<const char*>(x)),
+        chunk_(chunk),
+        bytes_(round_up(chunk * reducer_.accumulator_bytes, kPassSlideBytes)),
+        totals_(scratch) {
+    std::memset(totals_, 0, 2 * bytes_);
+  }
+
+  void add(int64_t offset, uint32_t tag) {
+    offsets_[listed_] = offset;
+    tags_[listed_] = tag;
+    if (++listed_ == kFoldedChunks) flush(chunk_);
+  }
+
+  void add_short(int64_t offset, int64_t count) {
+    flush(chunk_);
+    std::memset(totals_ + bytes_, 0, bytes_);
+    offsets_[listed_++] = offset;
+    flush(count);
+  }
+
+  // Returns whether repair is needed.
+  bool finish() {
+    flush(chunk_);
+    return needs_repair_;
+  }
+
+ private:
+  void flush(int64_t count) {
+    if (listed_ == 0) return;
+    // Long windows are mostly contiguous, so what follows in memory comes next.
+    const Lookahead ahead(x_ + (offsets_[listed_ - 1] + count) * element_bytes_,
+                          int64_t{reducer_.gathered_lanes} * element_bytes_);
+    needs_repair_ |= reducer_.gather(
+        {x_, totals_ + bytes_, &reducer_.order, listed_, offsets_.data(), tags_.data()},
+        {.run = count, .ahead = ahead});
+    merge(reducer_, {.taps = 2, .tap_pitch = bytes_}, bytes_, totals_, totals_);
+    listed_ = 0;
+  }
+
+  const Reducer& reducer_;
+  int element_bytes_;
+  const char* x_;
+  int64_t chunk_;  // elements
+  int64_t bytes_;  // of a chunk's accumulators
+  char* totals_;   // followed by the latest chunks' own
+  std::array<int64_t, kFoldedChunks> offsets_{};
+  std::array<uint32_t, kFoldedChunks> tags_{};
+  int64_t listed_ = 0;
+  bool needs_repair_ = false;
+};
+
+}  // namespace
+
+bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64_t piece,
+                char* scratch) {
+  const PoolProblem& problem = plan.problem;
+  const Reducer& reducer = plan.reducer;
+  const Dims pitch = dense_pitches(input_shape(problem));
+  std::array<Range<int64_t>, kSpatialAxes> taps{};
+  for (int a = 0; a < kSpatialAxes; ++a) taps[a] = problem.axis[a].taps(window.first[dim_of(a)]);
+  const int64_t rows = taps[1].end - taps[1].begin;
+  const int64_t columns = taps[2].end - taps[2].begin;
+  const int64_t channels = window.count[kChannel];
+  const int64_t pixel_bytes = channels * reducer.accumulator_bytes;
+
+  // Several chunks to a row, so that an odd last one wastes little.
+  const bool is_contiguous = problem.axis[2].dilation == 1 && channels == problem.inner;
+  const int64_t most_pixels = is_contiguous ? lesser(kFoldBytes / pixel_bytes, columns / 4) : 1;
+  const auto pixels =
+      static_cast<int64_t>(std::bit_floor<uint64_t>(greater<int64_t>(most_pixels, 1)));
+  const int64_t row_chunks = ceil_div(columns, pixels);
+  const int64_t chunks = (taps[0].end - taps[0].begin) * rows * row_chunks;
+  const int64_t share = ceil_div(chunks, plan.pieces);
+  const int64_t end = lesser((piece + 1) * share, chunks);
+
+  ChunkReducer chunk_reducer(plan, x, pixels * channels, scratch);
+  for (int64_t chunk = piece * share; chunk < end;) {
+    const int64_t row = chunk / row_chunks;
+    const Point row_tap{{taps[0].begin + row / rows, taps[1].begin + row % rows, taps[2].begin}};
+    int64_t offset = window.first[kPlane] * pitch[kPlane] + window.first[kChannel];
+    int64_t tag = 1 - pixels;  // a chunk counts from its last pixel, and folding adds the rest
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      const Axis& axis = problem.axis[a];
+      offset +=
+          (axis.start(window.first[dim_of(a)]) + row_tap.at[a] * axis.dilation) * pitch[dim_of(a)];
+      tag += (axis.kernel - 1 - row_tap.at[a]) << plan.locate.shift[a];
+    }
+    for (const int64_t row_end = lesser((row + 1) * row_chunks, end); chunk < row_end; ++chunk) {
+      int64_t column = (chunk - row * row_chunks) * pixels;
+      if (reducer.idempotent) column = lesser(column, columns - pixels);
+      const int64_t first = offset + column * problem.axis[2].dilation * pitch[kColumn];
+      if (column + pixels <= columns) {
+        chunk_reducer.add(first, static_cast<uint32_t>(tag - column));
+      } else {
+        chunk_reducer.add_short(first, (columns - column) * channels);
+      }
+    }
+  }
+  const bool needs_repair = chunk_reducer.finish();
+  for (int64_t half = pixels / 2; half > 0; half /= 2) {
+    const Pass pass{2, half * pixel_bytes, static_cast<uint32_t>(half)};
+    merge(reducer, pass, half * pixel_bytes, scratch, scratch);
+  }
+  return needs_repair;
+}
+
+void merge_pieces(const ForwardPlan& plan, const char* pieces, char* scratch) {
+  merge(plan.reducer, {plan.pieces, plan.piece_bytes}, plan.piece_bytes, pieces, scratch);
+}
+
+}  // namespace pyops::cpu::pool
