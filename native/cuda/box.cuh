@@ -1,6 +1,8 @@
 // A block's copies of a box between an array and shared memory.
 #pragma once
 
+#include <type_traits>
+
 #include "cuda/box.h"
 #include "cuda/launch.cuh"
 
@@ -11,6 +13,35 @@ template <class T, int N>
 struct alignas(lesser<size_t>(sizeof(T) * N, kChunkBytes)) Pack {
   T at[N];
 };
+
+// The unsigned words in which a pack moves. Packs of narrow types would be split up otherwise.
+template <int kBytes>
+using PackBits = std::conditional_t<
+    (kBytes < 4), std::conditional_t<kBytes == 1, uint8_t, uint16_t>,
+    std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
+
+template <class T, int N>
+__device__ __forceinline__ Pack<T, N> load_pack(const void* address) {
+  using Bits = PackBits<alignof(Pack<T, N>)>;
+  Pack<T, N> pack;
+#pragma unroll
+  for (size_t i = 0; i < sizeof pack / sizeof(Bits); ++i) {
+    const Bits bits = static_cast<const Bits*>(address)[i];
+    memcpy(reinterpret_cast<char*>(&pack) + i * sizeof bits, &bits, sizeof bits);
+  }
+  return pack;
+}
+
+template <class T, int N>
+__device__ __forceinline__ void store_pack(void* address, const Pack<T, N>& pack) {
+  using Bits = PackBits<alignof(Pack<T, N>)>;
+#pragma unroll
+  for (size_t i = 0; i < sizeof pack / sizeof(Bits); ++i) {
+    Bits bits;
+    memcpy(&bits, reinterpret_cast<const char*>(&pack) + i * sizeof bits, sizeof bits);
+    static_cast<Bits*>(address)[i] = bits;
+  }
+}
 
 template <class T>
 inline constexpr int kPerChunk = kChunkBytes / sizeof(T);
@@ -110,11 +141,11 @@ __device__ __forceinline__ void store_box(const BoxLayout& layout, const Extent&
                  const int whole = (length - begin) & -kChunk;
 #pragma unroll 1
                  for (int i = begin + member * kChunk; i < begin + whole; i += step) {
-                   const auto held = *reinterpret_cast<const Pack<Held, kChunk>*>(from + i);
+                   const auto held = load_pack<Held, kChunk>(from + i);
                    Pack<T, kChunk> stored;
 #pragma unroll
                    for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);
-                   *reinterpret_cast<uint4*>(to + i) = *reinterpret_cast<const uint4*>(&stored);
+                   store_pack(to + i, stored);
                  }
 #pragma unroll 1
                  for (int i = member; i < length - whole; i += layout.team.divisor()) {

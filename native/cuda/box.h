@@ -17,6 +17,8 @@ using Strides = std::array<int64_t, kBoxAxes>;
 
 // The widest load or store.
 inline constexpr int kChunkBytes = 16;
+// The unit in which caches and memory exchange data.
+inline constexpr int kSectorBytes = 32;
 
 Strides dense_strides(const Extent& shape);
 int64_t volume(const Extent& extent);

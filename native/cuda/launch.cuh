@@ -59,6 +59,29 @@ __device__ __forceinline__ T* shared_at(int byte_offset) {
   return reinterpret_cast<T*>(reinterpret_cast<char*>(dynamic_shared) + byte_offset);
 }
 
+// Hides where a value came from. The compiler would otherwise save a register by repeating a
+// thread's whole set-up inside its loops.
+template <class T>
+__device__ __forceinline__ T settled(T value) {
+#ifdef __CUDA_ARCH__
+  if constexpr (sizeof(T) == 8) {
+    asm volatile("" : "+l"(value));
+  } else {
+    asm volatile("" : "+r"(value));
+  }
+#endif
+  return value;
+}
+
+template <class T>
+__device__ __forceinline__ T* settled_global(T* address) {
+  address = settled(address);
+#ifdef __CUDA_ARCH__
+  __builtin_assume(__isGlobal(address));
+#endif
+  return address;
+}
+
 __device__ __forceinline__ int64_t global_thread() {
   return int64_t{blockIdx.x} * blockDim.x + threadIdx.x;
 }

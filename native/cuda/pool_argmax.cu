@@ -1,16 +1,22 @@
 #include "cuda/pool_forward.cuh"
+#include "cuda/knob.h"
 
 namespace pyops::cuda {
 
-// Two lanes: their int64 indices fill one store, so a warp writes whole sectors.
-ForwardKernels argmax_kernels(pyops_dtype dtype, const WindowShape& shape) {
-  return visit_summable(dtype, [&]<class Stored>(Stored) {
+ForwardKernels argmax_kernels(const ForwardProblem& problem) {
+  return visit_summable(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
-    if constexpr (kIsHalf<T>) {
-      return kernels_for<HalfArgMax<T>, HalfPairArgMax<T>, 1>(shape);
-    } else {
-      return kernels_for<ArgMax<T>, ArgMax<T>, 2>(shape);
-    }
+    // Sliding kernels leave out the two-byte index.
+    const int wanted = problem.original.index_bytes == 2 ? kAnyWindow : problem.shape;
+    return visit_shape<kIsHalf<T> || std::is_same_v<T, float>>(wanted, [](auto shape) {
+      constexpr int kShape = decltype(shape)::value;
+      using Single = std::conditional_t<kIsHalf<T>, HalfArgMax<T>, ArgMax<T>>;
+      using Packed = std::conditional_t<kIsHalf<T>, HalfPairArgMax<T>, ArgMax<T>>;
+      if constexpr (kShape < 4) {
+        if (knob("NARROW", 0)) return ForwardKernels{kernel_with<ChannelLanes<Packed, 2 / Packed::kPerWord, kShape>>(), kernel_with<RowLanes<Single, 2, kShape>>(), kernel_with<ChannelLanes<Single, 1, kShape>>()};
+      }
+      return usual_kernels<Single, Packed, lesser(kPerChunk<T>, 4) / Packed::kPerWord, kShape>();
+    });
   });
 }
 

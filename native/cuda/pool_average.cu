@@ -2,10 +2,12 @@
 
 namespace pyops::cuda {
 
-ForwardKernels average_kernels(pyops_dtype dtype, const WindowShape& shape) {
-  return visit_float(dtype, [&]<class Stored>(Stored) {
+ForwardKernels average_kernels(const ForwardProblem& problem) {
+  return visit_float(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
-    return kernels_for<Average<T>, Average<T>, lesser(kPerChunk<T>, 4)>(shape);
+    return visit_shape<sizeof(T) <= 4>(problem.shape, [](auto shape) {
+      return usual_kernels<Average<T>, Average<T>, lesser(kPerChunk<T>, 4), decltype(shape)::value>();
+    });
   });
 }
 

@@ -1,76 +1,60 @@
 // One thread's walk along the march axis of forward pooling.
 #pragma once
 
-#include "cuda/pool_forward_tiling.h"
-#include "cuda/pool_reducers.cuh"
+#include "cuda/pool_lanes.cuh"
 
 namespace pyops::cuda {
 
-// Reads a column of input, kWords at a time, and hands each window's State to a sink.
-//
-// A tap that falls on padding reads the nearest one that doesn't, so no load is conditional. Seeing
-// an element twice can't change a maximum, and a sum leaves the repeat out.
-template <class Reducer, int kWords, int kShapeNumber>
+// Reads a column of input and hands each window's States to a sink. Slices on padding are treated
+// as pool_lanes.cuh treats taps.
+template <class Lanes>
 class Column {
  public:
-  using Element = typename Reducer::Element;
-  using Words = Pack<typename Reducer::Word, kWords>;
-  using States = std::array<typename Reducer::State, kWords>;
-  static constexpr WindowShape kShape = kWindowShapes[kShapeNumber];
-  static constexpr int kTurn = outputs_per_turn(kShape, sizeof(Words));
+  using Reducer = typename Lanes::Reducer;
+  using States = typename Lanes::States;
 
-  // `source` is the input element at `corner`, in this column's outer slice and channel. `window`
-  // is the column's first output.
-  __device__ __forceinline__ Column(const ForwardTiling& tiling, const Element* source,
-                                    const Extent& corner, const Extent& window)
-      : march_(march_of(tiling)), first_slice_(corner[1]) {
-    const SmallAxis& rows = tiling.axis[1];
-    const SmallAxis& taps = tiling.axis[2];
-    const Extent& pitch = tiling.input.pitch;
-    const Range<int> row_range = rows.taps(window[2]);
-    const Range<int> tap_range = taps.taps(window[3]);
-    const int row = rows.start(window[2]) + row_range.begin * rows.dilation - corner[2];
-    const int tap = taps.start(window[3]) + tap_range.begin * taps.dilation - corner[3];
-    source_ = reinterpret_cast<const char*>(source + (row * pitch[2] + tap * pitch[3]));
-    slice_bytes_ = pitch[1] * kElementBytes;
-    row_bytes_ = static_cast<uint32_t>(pitch[2] * kElementBytes) * rows.dilation;
-    tap_bytes_ = static_cast<uint32_t>(pitch[3] * kElementBytes) * taps.dilation;
-    rows_ = row_range.end - row_range.begin;
-    taps_ = tap_range.end - tap_range.begin;
-    codes_per_row_ = kShape.row_taps > 0 ? kShape.row_taps : taps.kernel;
+  // `window` is the column's first output. `address_of` gives an input element's bytes.
+  template <class AddressOf>
+  __device__ __forceinline__ Column(const ForwardTiling& tiling, const Extent& window, int length,
+                                    const AddressOf& address_of)
+      : march_(known_axis<Lanes::kShape>(tiling, 0)),
+        windows_{settled(window[1]), settled(window[1] + length)},
+        lanes_(tiling, window[3]),
+        first_slice_(settled(greater(march_.start(window[1]), 0))),
+        prefetch_(tiling.prefetch) {
+    constexpr uint32_t kElementBytes = sizeof(typename Lanes::Element);
+    const SmallAxis rows = known_axis<Lanes::kShape>(tiling, 1);
+    const Range<int> taps = rows.taps(window[2]);
+    const int first_row = rows.start(window[2]) + taps.begin * rows.dilation;
+    source_ = address_of(Extent{window[0], first_slice_, first_row, lanes_.first_cell, window[4]});
+    slice_bytes_ = tiling.input.pitch[1] * kElementBytes;
+    row_bytes_ = tiling.input.pitch[2] * kElementBytes * rows.dilation;
+    rows_ = settled(taps.end - taps.begin);
+    last_slice_ = settled(lesser(march_.start(windows_.end - 1) + march_.extent(), march_.input) - 1);
+    codes_per_row_ = known_axis<Lanes::kShape>(tiling, 2).kernel;
     codes_per_slice_ = rows.kernel * codes_per_row_;
-    first_code_ = row_range.begin * codes_per_row_ + tap_range.begin;
-  }
-
-  static __device__ __forceinline__ SmallAxis march_of(const ForwardTiling& tiling) {
-    SmallAxis march = tiling.axis[0];
-    if constexpr (kShape.slides()) {
-      march.kernel = kShape.march_kernel;
-      march.stride = kShape.march_stride;
-      march.dilation = 1;
-    }
-    return march;
+    first_code_ = taps.begin * codes_per_row_ + lanes_.first_code;
+    if (Reducer::kHasCodes) first_code_ = settled(first_code_);
   }
 
   // Calls `sink(window, states)` for each window in order. Codes count within that window.
   template <class Sink>
-  __device__ __forceinline__ void walk(const Reducer& reducer, Range<int> windows,
-                                       Sink& sink) const {
-    if constexpr (kShape.slides()) {
-      slide(reducer, windows, sink);
+  __device__ __forceinline__ void walk(const Reducer& reducer, Sink& sink) const {
+    if constexpr (kKnown.slides()) {
+      slide(reducer, sink);
     } else {
-      step(reducer, windows, sink);
+      step(reducer, sink);
     }
   }
 
  private:
-  static constexpr int kElementBytes = sizeof(Element);
+  static constexpr WindowShape kKnown = Lanes::kKnown;
+  static constexpr int kTurn = Lanes::kForm.turn;
 
-  static __device__ __forceinline__ void merge(States& states, const States& later, bool counts) {
+  static __device__ __forceinline__ States merged(States states, const States& later) {
 #pragma unroll
-    for (int w = 0; w < kWords; ++w) {
-      if (!Reducer::kSums || counts) states[w] = Reducer::merge(states[w], later[w]);
-    }
+    for (int w = 0; w < Lanes::kWords; ++w) states[w] = Reducer::merge(states[w], later[w]);
+    return states;
   }
 
   static __device__ __forceinline__ States moved(States states, int codes) {
@@ -81,106 +65,84 @@ class Column {
     return states;
   }
 
-  __device__ __forceinline__ States read(const Reducer& reducer, uint32_t offset, int code) const {
-    const Words words = *reinterpret_cast<const Words*>(source_ + offset);
-    States states;
-#pragma unroll
-    for (int w = 0; w < kWords; ++w) states[w] = reducer.lift(words.at[w], code);
-    return states;
-  }
-
-  template <bool kStarts, int N>
-  __device__ __forceinline__ void reduce_row(const Reducer& reducer, const uint32_t (&slices)[N],
-                                             uint32_t offset, int code, States* states) const {
-    const auto take = [&](int tap, bool starts, bool counts) {
-#pragma unroll
-      for (int n = 0; n < N; ++n) {
-        const States next = read(reducer, slices[n] + offset + tap * tap_bytes_, code + tap);
-        if (starts) {
-          states[n] = next;
-        } else {
-          merge(states[n], next, counts);
-        }
-      }
-    };
-    take(0, kStarts, true);
-    if constexpr (kShape.row_taps > 0) {
-#pragma unroll
-      for (int tap = 1; tap < kShape.row_taps; ++tap)
-        take(lesser(tap, taps_ - 1), false, tap < taps_);
-    } else {
-#pragma unroll 1
-      for (int tap = 1; tap < taps_; ++tap) take(tap, false, true);
-    }
-  }
-
   // The cross-sections of N slices at once, so that their loads are in flight together.
   template <int N>
   __device__ __forceinline__ void reduce_slices(const Reducer& reducer, const int (&slices)[N],
                                                 States* states) const {
-    uint32_t offsets[N];
+    const char* rows[N];
 #pragma unroll
-    for (int n = 0; n < N; ++n) offsets[n] = (slices[n] - first_slice_) * slice_bytes_;
-    reduce_row<true>(reducer, offsets, 0, first_code_, states);
+    for (int n = 0; n < N; ++n) {
+      rows[n] = source_ + uint64_t{static_cast<uint32_t>(slices[n] - first_slice_)} * slice_bytes_;
+    }
+    int code = first_code_;
+    lanes_.template reduce<true>(reducer, rows, code, states);
 #pragma unroll 1
     for (int row = 1; row < rows_; ++row) {
-      reduce_row<false>(reducer, offsets, row * row_bytes_, first_code_ + row * codes_per_row_,
-                        states);
+#pragma unroll
+      for (const char*& address : rows) {
+ address += row_bytes_;
+ if (Lanes::kForm.lane_axis != LaneAxis::kNone) address = settled_global(address);
+}
+      lanes_.template reduce<false>(reducer, rows, code += codes_per_row_, states);
     }
   }
 
-  // Overlapping windows: each slice is reduced once, and serves every window that covers it.
-  template <class Sink>
-  __device__ __forceinline__ void slide(const Reducer& reducer, Range<int> windows,
-                                        Sink& sink) const {
-    constexpr int kKept = kShape.march_kernel - kShape.march_stride;
-    constexpr int kFresh = kTurn * kShape.march_stride;
-    const int origin = march_.start(windows.begin);
-    const int last = lesser(march_.start(windows.end - 1) + march_.kernel, march_.input) - 1;
-    States ring[kKept + kFresh];
-    const auto fill = [&]<int N>(std::integral_constant<int, N>, int first, States* states) {
-      int slices[N];
+  // N slices from `first` on, with codes that count from the column's first slice.
+  template <int N>
+  __device__ __forceinline__ void fill(const Reducer& reducer, int first, States* states) const {
+    int slices[N];
 #pragma unroll
-      for (int n = 0; n < N; ++n) slices[n] = lesser(greater(first + n, 0), last);
-      reduce_slices(reducer, slices, states);
+    for (int n = 0; n < N; ++n) slices[n] = lesser(greater(first + n, 0), last_slice_);
+#if __CUDA_ARCH__ >= 800
+    if (Lanes::kForm.lane_axis != LaneAxis::kNone && prefetch_ > 0) {
 #pragma unroll
       for (int n = 0; n < N; ++n) {
-        states[n] = moved(states[n], (slices[n] - origin) * codes_per_slice_);
-        if (Reducer::kSums && slices[n] != first + n) states[n] = States{};
+        const char* ahead = source_ + uint64_t{static_cast<uint32_t>(lesser(slices[n] + prefetch_, last_slice_) - first_slice_)} * slice_bytes_;
+        asm volatile("prefetch.global.L2 [%0];" ::"l"(ahead));
       }
-    };
-    fill(std::integral_constant<int, kKept>{}, origin, ring);
+    }
+#endif
+    reduce_slices(reducer, slices, states);
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
+      states[n] = moved(states[n], (slices[n] - march_.start(windows_.begin)) * codes_per_slice_);
+      if (Reducer::kSums && slices[n] != first + n) states[n] = States{};
+    }
+  }
+
+  // Each slice is reduced once, and serves every window that covers it.
+  template <class Sink>
+  __device__ __forceinline__ void slide(const Reducer& reducer, Sink& sink) const {
+    constexpr int kKept = kKnown.kernel - kKnown.stride;
+    constexpr int kFresh = kTurn * kKnown.stride;
+    States ring[kKept + kFresh];
+    if constexpr (kKept > 0) fill<kKept>(reducer, march_.start(windows_.begin), ring);
 #pragma unroll 1
-    for (int window = windows.begin; window < windows.end; window += kTurn) {
-      fill(std::integral_constant<int, kFresh>{}, march_.start(window) + kKept, ring + kKept);
+    for (int window = windows_.begin; window < windows_.end; window += kTurn) {
+      fill<kFresh>(reducer, march_.start(window) + kKept, ring + kKept);
+      const auto states = merge_runs<kKnown.kernel, kKnown.stride, kTurn>(ring, merged);
 #pragma unroll
       for (int n = 0; n < kTurn; ++n) {
-        States states = ring[n * kShape.march_stride];
-#pragma unroll
-        for (int k = 1; k < kShape.march_kernel; ++k) {
-          merge(states, ring[n * kShape.march_stride + k], true);
-        }
-        if (n == 0 || window + n < windows.end) {
-          sink(window + n, moved(states, (origin - march_.start(window + n)) * codes_per_slice_));
-        }
+        if (n > 0 && window + n >= windows_.end) return;
+        const int passed = (window + n - windows_.begin) * kKnown.stride;
+        sink(window + n, moved(states[n], -passed * codes_per_slice_));
       }
 #pragma unroll
       for (int k = 0; k < kKept; ++k) ring[k] = ring[kFresh + k];
     }
   }
 
-  // Any windows: each is reduced on its own.
+  // Each window is reduced on its own.
   template <class Sink>
-  __device__ __forceinline__ void step(const Reducer& reducer, Range<int> windows,
-                                       Sink& sink) const {
+  __device__ __forceinline__ void step(const Reducer& reducer, Sink& sink) const {
 #pragma unroll 1
-    for (int window = windows.begin; window < windows.end; window += kTurn) {
+    for (int window = windows_.begin; window < windows_.end; window += kTurn) {
       Range<int> taps[kTurn];
       int starts[kTurn];
       int most_taps = 0;
 #pragma unroll
       for (int n = 0; n < kTurn; ++n) {
-        const int nearest = lesser(window + n, windows.end - 1);
+        const int nearest = lesser(window + n, windows_.end - 1);
         taps[n] = march_.taps(nearest);
         starts[n] = march_.start(nearest);
         most_taps = greater(most_taps, taps[n].end - taps[n].begin);
@@ -200,25 +162,28 @@ class Column {
 #pragma unroll
         for (int n = 0; n < kTurn; ++n) {
           states[n] = moved(states[n], tap[n] * codes_per_slice_);
-          if (!Reducer::kSums && k == 0) totals[n] = states[n];
-          merge(totals[n], states[n], taps[n].begin + k < taps[n].end);
+          if (Reducer::kSums && taps[n].begin + k >= taps[n].end) continue;
+          totals[n] = k == 0 ? states[n] : merged(totals[n], states[n]);
         }
       }
 #pragma unroll
       for (int n = 0; n < kTurn; ++n) {
-        if (n == 0 || window + n < windows.end) sink(window + n, totals[n]);
+        if (n > 0 && window + n >= windows_.end) return;
+        sink(window + n, totals[n]);
       }
     }
   }
 
   SmallAxis march_;
+  Range<int> windows_;
+  Lanes lanes_;
   int first_slice_;
-  const char* source_;  // the first tap on the input, in the slice `first_slice_`
+  int last_slice_;
+  int prefetch_;
+  const char* source_;  // the first tap on the input, in `first_slice_`
   uint32_t slice_bytes_;
   uint32_t row_bytes_;
-  uint32_t tap_bytes_;
   int rows_;  // on the input
-  int taps_;  // of a row, on the input
   int codes_per_row_;
   int codes_per_slice_;
   int first_code_;

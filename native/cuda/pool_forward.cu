@@ -15,16 +15,25 @@ IntegerOrder order_of(pyops_dtype dtype) {
 }
 
 ForwardKernels kernels_of(const ForwardProblem& problem) {
-  const PoolProblem& original = problem.original;
-  if (original.reduction == Reduction::kAverage) {
-    return average_kernels(original.dtype, problem.shape);
-  }
-  return (original.index_bytes > 0 ? argmax_kernels : max_kernels)(original.dtype, problem.shape);
+  if (problem.original.reduction == Reduction::kAverage) return average_kernels(problem);
+  return problem.original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
 }
 
-bool is_multiple(const void* address, int bytes) {
-  return reinterpret_cast<uintptr_t>(address) % bytes == 0;
-}
+struct TiledKernel {
+  ForwardKernel kernel;
+  ForwardTiling tiling;
+
+  // Whether the operands are aligned for this kernel's vectors.
+  [[nodiscard]] bool can_take(const ForwardOperands& data, int bytes) const {
+    const auto is_aligned = [&](const void* address, int lane_bytes) {
+      const int vector = lesser(kernel.form.lanes * lane_bytes, kChunkBytes);
+      return reinterpret_cast<uintptr_t>(address) % vector == 0;
+    };
+    const int step = kernel.form.lane_axis == LaneAxis::kRow ? tiling.axis[2].stride : 1;
+    return is_aligned(data.x, bytes * step) && is_aligned(data.y, bytes) &&
+           is_aligned(data.index, greater(tiling.index_bytes, 1));
+  }
+};
 
 }  // namespace
 
@@ -38,28 +47,27 @@ Prepared prepare_tiled_forward(const PoolProblem& original, pyops_device device)
       march.kernel + rows.kernel * taps.kernel > kLongestSum) {
     return Refusal{"the window is too large to sum in float32"};
   }
-  const ForwardKernels kernels = kernels_of(problem);
-  const DeviceLimits& limits = limits_of(device);
-  const std::optional<ForwardTiling> single = tile_forward(problem, 1, limits);
-  if (!single) return Refusal{"no tile of these windows fits in shared memory"};
-  std::optional<ForwardTiling> packed;
-  if (original.inner % kernels.lanes == 0 && knob("PK", 1))
-    packed = tile_forward(problem, kernels.lanes, limits);
-  allow_shared_bytes(kernels.single, single->shared_bytes, device);
+  std::vector<TiledKernel> choices;
+  for (const ForwardKernel& kernel : kernels_of(problem)) {
+    if (!knob("PK", 1) && kernel.form.lanes > 1) continue;
+    const std::optional<ForwardTiling> tiling = tile_forward(problem, kernel.form, limits_of(device));
+    if (tiling) choices.push_back({kernel, *tiling});
+  }
+  if (choices.empty() || choices.back().kernel.form.lanes > 1) {
+    return Refusal{"no tile of these windows fits in shared memory"};
+  }
+  allow_shared_bytes(choices.back().kernel.function, choices.back().tiling.shared_bytes, device);
 
-  const int pack_bytes = kernels.lanes * bytes_of(original.dtype);
+  const int bytes = bytes_of(original.dtype);
   const IntegerOrder order = order_of(original.dtype);
-  return Launch{[kernels, single = *single, packed, pack_bytes, order](const Call& call) {
-    const int index_bytes = single.index_bytes;
-    const ForwardOperands data{call.data[0], call.data[1],
-                               index_bytes > 0 ? call.data[2] : nullptr};
-    const bool packs = packed && is_multiple(data.x, pack_bytes) &&
-                       is_multiple(data.y, pack_bytes) &&
-                       is_multiple(data.index, kernels.lanes * greater(index_bytes, 1));
-    const ForwardTiling& tiling = packs ? *packed : single;
-    launch(packs ? kernels.packed : kernels.single,
-           {tiling.grid.count(), tiling.threads, tiling.shared_bytes}, call.stream, tiling, order,
-           data);
+  const bool has_index = original.index_bytes > 0;
+  return Launch{[choices, bytes, order, has_index](const Call& call) {
+    const ForwardOperands data{call.data[0], call.data[1], has_index ? call.data[2] : nullptr};
+    const TiledKernel* choice = choices.data();
+    while (!choice->can_take(data, bytes)) ++choice;
+    const ForwardTiling& tiling = choice->tiling;
+    launch(choice->kernel.function, {tiling.grid.count(), tiling.threads, tiling.shared_bytes},
+           call.stream, tiling, order, data);
   }};
 }
 

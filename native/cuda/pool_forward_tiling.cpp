@@ -10,22 +10,19 @@
 namespace pyops::cuda {
 namespace {
 
-// Six or seven such blocks share a multiprocessor, so some are always loading.
-constexpr int kTileBytes = 32 << 10;
-constexpr int kSmallestTileBytes = 2 << 10;
-// A job with fewer blocks than this per multiprocessor gets smaller tiles.
-constexpr int kLeastBlocksPerMultiprocessor = 4;
-// What starting a run costs, as bytes moved.
-constexpr double kRunBytes = 96;
-// What starting a column costs, likewise.
-constexpr double kColumnBytes = 8;
-// Strips are cut no shorter than it takes to give this many threads a column.
-constexpr int kLeastColumns = 96;
+// Eight such blocks share a multiprocessor, so some are always loading.
+constexpr int kStagedTileBytes = 26 << 10;
+// Staged strips are cut no shorter than it takes to give this many threads a column.
+constexpr int kLeastStagedColumns = 96;
+// Small blocks leave fewer threads idle at the edges of an array and at the end of a launch.
+constexpr int kDirectThreads = 128;
 // Keeps the codes of a strip's taps within 16 bits.
 constexpr int kLongestStrip = 64;
 constexpr int kMostSlidingRows = 15;
-// Shorter rows of results are staged, so that they leave as whole sectors.
-constexpr int kShortestDirectRowBytes = 100;
+// What starting a run and a column cost, as bytes moved.
+constexpr double kStagedRunBytes = 512;
+constexpr double kDirectRunBytes = 256;
+constexpr double kColumnBytes = 24;
 
 bool is_trivial(const SmallAxis& axis) {
   return axis.input == 1 && axis.output == 1 && axis.kernel == 1;
@@ -33,9 +30,19 @@ bool is_trivial(const SmallAxis& axis) {
 
 bool fits(const WindowShape& shape, const SmallProblem& problem) {
   const auto& [march, rows, taps] = problem.axis;
-  if (shape.row_taps != 0 && shape.row_taps != taps.kernel) return false;
-  return !shape.slides() || (march.kernel == shape.march_kernel && march.dilation == 1 &&
-                             march.stride == shape.march_stride && rows.kernel <= kMostSlidingRows);
+  const bool dilated = march.dilation > 1 || rows.dilation > 1 || taps.dilation > 1;
+  return !shape.slides() ||
+         (march.kernel == shape.kernel && march.stride == shape.stride && !dilated &&
+          taps.kernel == shape.kernel && rows.kernel <= kMostSlidingRows);
+}
+
+bool suits(const ColumnForm& form, const ForwardProblem& problem) {
+  if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
+  const WindowShape& shape = kWindowShapes[problem.shape];
+  const SmallAxis& row = problem.marched.axis[2];
+  return problem.marched.inner == 1 && row.stride == shape.stride &&
+         row.pad_before == shape.usual_padding() && row.output % form.lanes == 0 &&
+         row.input == int64_t{row.output} * row.stride;
 }
 
 // Whether a window's plane indices are within 2^32 of its first, if they are wanted.
@@ -56,25 +63,42 @@ bool set_index_steps(ForwardTiling& tiling) {
 
 class Tiler {
  public:
-  Tiler(const ForwardProblem& problem, int lanes)
+  Tiler(const ForwardProblem& problem, const ColumnForm& form, const DeviceLimits& limits)
       : problem_(problem),
+        limits_(limits),
         input_(problem.marched.input()),
         output_(problem.marched.output()),
-        lanes_(lanes),
         bytes_(bytes_of(problem.original.dtype)),
-        index_bytes_(problem.original.index_bytes),
-        turn_(outputs_per_turn(problem.shape, lanes * bytes_)) {
-    const int64_t row = int64_t{output_[2]} * output_[3] * output_[kInnerAxis];
-    stages_value_ = lanes == 1 && knob("SY", row * bytes_ < kShortestDirectRowBytes);
-    stages_index_ =
-        lanes == 1 && index_bytes_ == 1 && knob("SI", row * index_bytes_ < kShortestDirectRowBytes);
+        turn_(form.turn),
+        staged_(form.lane_axis == LaneAxis::kNone) {
+    lanes_[form.lane_axis == LaneAxis::kRow ? 3 : kInnerAxis] = form.lanes;
   }
 
-  [[nodiscard]] std::optional<ForwardTiling> tile(const DeviceLimits& limits) const {
-    const Extent tile = lanes_ == 1 ? staged_tile(limits) : direct_tile(limits);
-    if (lanes_ == 1 && shared_bytes(tile) > limits.shared_bytes_per_block) return std::nullopt;
-    if (TileGrid(output_, tile).count() > INT32_MAX) return std::nullopt;
-    return lay_out(tile);
+  [[nodiscard]] std::optional<ForwardTiling> tile() const {
+    const Extent tile = staged_ ? staged_tile() : direct_tile();
+    if (staged_ && staged_bytes(tile) > limits_.shared_bytes_per_block) return std::nullopt;
+    ForwardTiling tiling{};
+    tiling.axis = problem_.marched.axis;
+    tiling.inner = problem_.marched.inner;
+    tiling.grid = TileGrid(output_, tile);
+    tiling.output_slice = dense_strides(output_)[1];
+    tiling.index_bytes = problem_.original.index_bytes;
+    tiling.taps = {FastDivisor(tiling.axis[1].kernel), FastDivisor(tiling.axis[2].kernel)};
+    tiling.plane_stride = problem_.plane_stride;
+    tiling.count_include_pad = problem_.original.count_include_pad;
+    tiling.prefetch = knob("PF", 0);
+    if (tiling.grid.count() > INT32_MAX || !set_index_steps(tiling)) return std::nullopt;
+    share_out(tile, tiling);
+    if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d blocks %ld\n", lanes_[3] * lanes_[4], tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.grid.count()), fflush(stdout);
+    if (staged_) {
+      tiling.input = BoxLayout(input_, input_box(tile), kChunkBytes / bytes_, true, tiling.threads);
+      tiling.shared_bytes = tiling.input.elements * bytes_;
+      return tiling;
+    }
+    const std::optional<BoxLayout> in_place = BoxLayout::in_place(input_, input_box(tile), bytes_);
+    if (!in_place) return std::nullopt;
+    tiling.input = *in_place;
+    return tiling;
   }
 
  private:
@@ -93,110 +117,84 @@ class Tiler {
     return {input_, input_box(tile), kChunkBytes / bytes_, /*spaced=*/true};
   }
 
-  [[nodiscard]] int64_t staged_bytes(const Extent& tile, int bytes) const {
-    return BoxShape(output_, tile, kChunkBytes / bytes, /*spaced=*/false).elements * bytes;
+  [[nodiscard]] int64_t staged_bytes(const Extent& tile) const {
+    return input_shape(tile).elements * bytes_;
   }
 
-  [[nodiscard]] int64_t shared_bytes(const Extent& tile) const {
-    return input_shape(tile).elements * bytes_ + (stages_value_ ? staged_bytes(tile, bytes_) : 0) +
-           (stages_index_ ? staged_bytes(tile, index_bytes_) : 0);
+  // Across the march.
+  [[nodiscard]] Extent columns_of(Extent tile) const {
+    for (int a = 0; a < kBoxAxes; ++a) tile[a] /= lanes_[a];
+    tile[1] = 1;
+    return tile;
   }
 
   [[nodiscard]] double cost(const Extent& tile) const {
-    const BoxShape written(output_, tile, 1, /*spaced=*/false);
-    const auto runs = static_cast<double>(input_shape(tile).runs + written.runs);
-    const double columns = static_cast<double>(volume(tile)) / tile[1] / lanes_;
+    const int output_bytes = bytes_ + problem_.original.index_bytes;
     return static_cast<double>(volume(input_box(tile))) * bytes_ +
-           static_cast<double>(volume(tile)) * (bytes_ + index_bytes_) + runs * kRunBytes +
-           columns * kColumnBytes;
+           static_cast<double>(volume(tile)) * output_bytes +
+           static_cast<double>(input_shape(tile).runs) * (staged_ ? kStagedRunBytes : knob("RB", kDirectRunBytes)) +
+           static_cast<double>(volume(columns_of(tile))) * kColumnBytes;
   }
 
+  // Cuts fall between whole turns and whole sectors.
   [[nodiscard]] Extent granule() const {
-    const int sector = 32 / bytes_;
-    return {1, turn_, 1, ceil_div(sector, input_[kInnerAxis]), lanes_ * ceil_div(sector, lanes_)};
+    const int sector = kSectorBytes / bytes_;
+    return {1, turn_, 1, round_up(ceil_div(sector, input_[kInnerAxis]), lanes_[3]),
+            round_up(sector, lanes_[kInnerAxis])};
   }
 
-  [[nodiscard]] Extent staged_tile(const DeviceLimits& limits) const {
-    const int64_t share =
-        volume(input_) * bytes_ / (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
-    const auto budget = std::clamp<int64_t>(share, kSmallestTileBytes, knob("B", kTileBytes));
-    return fit_tile(output_, granule(), static_cast<double>(budget), [&](const Extent& tile) {
-      return TilePrice{static_cast<double>(shared_bytes(tile)), cost(tile)};
+  [[nodiscard]] Extent staged_tile() const {
+    const double budget = tile_budget(volume(input_) * bytes_, knob("B", kStagedTileBytes), limits_);
+    return fit_tile(output_, granule(), budget, [&](const Extent& tile) {
+      return TilePrice{static_cast<double>(staged_bytes(tile)), cost(tile)};
     });
   }
 
-  // A column per thread.
-  [[nodiscard]] Extent direct_tile(const DeviceLimits& /*limits*/) const {
-    const int kept = problem_.shape.march_kernel - problem_.shape.march_stride;
-    Extent array = output_;
-    array[1] = lesser(output_[1], round_up(knob("STRIP", greater(4 * kept, 4)), turn_));
+  // Long strips read fewer slices twice and start fewer columns; short ones fill the GPU.
+  [[nodiscard]] int direct_strip() const {
+    const int64_t threads_wanted = int64_t{limits_.multiprocessors} * 2048;
+    const auto strips = ceil_div(threads_wanted, volume(columns_of(output_)));
+    const SmallAxis& march = problem_.marched.axis[0];
+    const int longest = march.extent() > march.stride + 1 ? 32 : 8;
+    const int length = lesser(static_cast<int>(ceil_div<int64_t>(march.output, strips)), longest);
+    return round_up(ceil_div(march.output, ceil_div(march.output, knob("STRIP", length))), turn_);
+  }
+
+  [[nodiscard]] Extent direct_tile() const {
+    // Strips count as columns, so that a block can take several from a narrow plane.
+    const int strip = direct_strip();
     Extent granule = this->granule();
-    granule[1] = array[1];
-    return fit_tile(array, granule, knob("MT", kForwardThreads), [&](const Extent& tile) {
-      return TilePrice{static_cast<double>(volume(tile)) / tile[1] / lanes_, cost(tile)};
+    granule[1] = strip;
+    return fit_tile(output_, granule, knob("MT", kDirectThreads), [&](const Extent& tile) {
+      const int strips = ceil_div(tile[1], strip);
+      Extent one_strip = tile;
+      one_strip[1] = lesser(tile[1], strip);
+      return TilePrice{static_cast<double>(volume(columns_of(tile))) * strips,
+                       cost(one_strip) * tile[1] / one_strip[1]};
     });
   }
 
-  [[nodiscard]] std::optional<ForwardTiling> lay_out(const Extent& tile) const {
-    ForwardTiling tiling{};
-    tiling.axis = problem_.marched.axis;
-    tiling.grid = TileGrid(output_, tile);
-    tiling.index_bytes = index_bytes_;
-    tiling.taps = {FastDivisor(tiling.axis[1].kernel), FastDivisor(tiling.axis[2].kernel)};
-    tiling.plane_stride = problem_.plane_stride;
-    if (!set_index_steps(tiling)) return std::nullopt;
-    tiling.count_include_pad = problem_.original.count_include_pad;
-
-    Extent columns = tile;
-    columns[1] = 1;
-    columns[kInnerAxis] /= lanes_;
-    const auto strips = ceil_div<int64_t>(knob("LC", kLeastColumns), volume(columns));
-    tiling.strip =
-        lesser(round_up(ceil_div(tile[1], static_cast<int>(strips)), turn_), kLongestStrip);
+  void share_out(const Extent& tile, ForwardTiling& tiling) const {
+    Extent columns = columns_of(tile);
+    const auto strips = static_cast<int>(ceil_div<int64_t>(knob("LC", kLeastStagedColumns), volume(columns)));
+    tiling.strip = staged_ ? lesser(round_up(ceil_div(tile[1], strips), turn_), kLongestStrip)
+                           : direct_strip();
     columns[1] = ceil_div(tile[1], tiling.strip);
     for (int a = 0; a < kBoxAxes; ++a) tiling.columns[a] = FastDivisor(columns[a]);
     tiling.column_count = static_cast<int>(volume(columns));
-    tiling.threads = threads_for(tiling.column_count, knob("MT", kForwardThreads));
-
-    if (lanes_ == 1) {
-      // Even a tile of few columns is loaded by a fair number of threads.
-      tiling.threads = greater(tiling.threads, 64);
-      tiling.input = BoxLayout(input_, input_box(tile), kChunkBytes / bytes_, true, tiling.threads);
-      tiling.shared_bytes = tiling.input.elements * bytes_;
-    } else {
-      const std::optional<BoxLayout> in_place =
-          BoxLayout::in_place(input_, input_box(tile), bytes_);
-      if (!in_place) return std::nullopt;
-      tiling.input = *in_place;
-    }
-    const auto add_outlet = [&](int bytes, bool staged) {
-      Outlet outlet;
-      outlet.layout.stride = dense_strides(output_);
-      if (!staged) return outlet;
-      outlet = {BoxLayout(output_, tile, kChunkBytes / bytes, false, tiling.threads),
-                tiling.shared_bytes};
-      tiling.shared_bytes += outlet.layout.elements * bytes;
-      return outlet;
-    };
-    tiling.value = add_outlet(bytes_, stages_value_);
-    tiling.index = add_outlet(index_bytes_, stages_index_);
-    if (knob("V", 0))
-      printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d smem %d blocks %ld\n", lanes_,
-             tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count,
-             tiling.threads, tiling.shared_bytes, tiling.grid.count()),
-          fflush(stdout);
-    return tiling;
+    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 128) : kForwardThreads);
+    // Even a tile of few columns is loaded by a fair number of threads.
+    if (staged_) tiling.threads = greater(tiling.threads, 64);
   }
 
   const ForwardProblem& problem_;
+  const DeviceLimits& limits_;
   Extent input_;
   Extent output_;
-  int lanes_;
+  Extent lanes_{1, 1, 1, 1, 1};
   int bytes_;
-  int index_bytes_;
   int turn_;
-  bool stages_value_;
-  bool stages_index_;
+  bool staged_;
 };
 
 }  // namespace
@@ -213,13 +211,13 @@ ForwardProblem::ForwardProblem(const PoolProblem& problem, const SmallProblem& s
     march.input = march.output = std::exchange(marched.outer, 1);
     plane_stride[0] = 0;
   }
-  shape = *std::ranges::find_if(kWindowShapes,
-                                [&](const WindowShape& known) { return fits(known, marched); });
+  while (!fits(kWindowShapes[shape], marched)) ++shape;
 }
 
-std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, int lanes,
+std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, const ColumnForm& form,
                                           const DeviceLimits& limits) {
-  return Tiler(problem, lanes).tile(limits);
+  if (!suits(form, problem)) return std::nullopt;
+  return Tiler(problem, form, limits).tile();
 }
 
 }  // namespace pyops::cuda

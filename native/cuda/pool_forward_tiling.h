@@ -1,8 +1,8 @@
 // How forward pooling is shared among blocks and threads.
 //
-// The three spatial axes are the march, the rows and the taps of a row. A thread owns a column: one
-// output position across the march, for a strip of outputs along it. For each input slice on its
-// way it reduces the window's cross-section, and it keeps the last few in registers.
+// The three spatial axes are the march, the rows and the taps of a row. A thread owns a column: a
+// few neighbouring outputs across the march, for a strip of outputs along it. For each input slice
+// on its way it reduces the windows' cross-sections, and it keeps the last few in registers.
 #pragma once
 
 #include "cuda/runtime.h"
@@ -12,50 +12,45 @@ namespace pyops::cuda {
 
 inline constexpr int kForwardThreads = 256;
 
-// What a kernel knows about the window at compile time; 0 where it doesn't.
+// What a kernel knows at compile time: the window's size along the march and along a row, its stride
+// along the march, and that it isn't dilated. Zeros for a kernel that takes any window.
 struct WindowShape {
-  int march_kernel;  // 0: no slice is kept, and any stride and dilation will do
-  int march_stride;
-  int row_taps;
+  int kernel;
+  int stride;
 
-  [[nodiscard]] constexpr bool slides() const { return march_kernel > 0; }
-  friend constexpr bool operator==(const WindowShape&, const WindowShape&) = default;
+  [[nodiscard]] constexpr bool slides() const { return kernel > 0; }
+  // The padding before a row that lanes along it are compiled for.
+  [[nodiscard]] constexpr int usual_padding() const { return (kernel - 1) / 2; }
 };
 
-// The first that fits is used, and the last fits everything.
 inline constexpr std::array<WindowShape, 6> kWindowShapes{
-    {{3, 1, 3}, {3, 2, 3}, {5, 1, 5}, {7, 1, 7}, {0, 0, 2}, {0, 0, 0}}};
+    {{2, 2}, {3, 2}, {3, 1}, {5, 1}, {7, 1}, {0, 0}}};
+inline constexpr int kAnyWindow = kWindowShapes.size() - 1;
 
-// The outputs that a thread makes at a time: as many as keep its slices in registers.
-constexpr int outputs_per_turn(const WindowShape& shape, int lane_bytes) {
-  return (lane_bytes >= kChunkBytes && shape.slides()) ? 2 : 4;
-}
+// Which neighbouring outputs a thread takes together.
+enum class LaneAxis : uint8_t {
+  kNone,      // just one; x goes through shared memory, so any width and address will do
+  kChannels,  // x is read in place, in vectors
+  kRow,       // likewise, where there is one channel
+};
 
-// The input cells that a tile of outputs loads. One that has a whole axis takes all of it: unread
-// cells at the end of a row are cheaper to load than to leave out.
-PYOPS_HD Range<int> cells_read(const SmallAxis& axis, int first, int count) {
-  if (count == axis.output) return {0, axis.input};
-  return {greater(axis.start(first), 0),
-          lesser(axis.start(first + count - 1) + axis.extent(), axis.input)};
-}
-
-// Where a block writes a result: straight to the array, or to shared memory and then as a box.
-struct Outlet {
-  BoxLayout layout;
-  int shared_offset = -1;  // in bytes; negative if it isn't staged
+struct ColumnForm {
+  LaneAxis lane_axis;
+  int lanes;
+  int turn;  // the outputs along the march that are made at a time
 };
 
 struct ForwardTiling {
   std::array<SmallAxis, kSpatialAxes> axis;  // march, rows, taps
-  TileGrid grid;                             // over the output
-  BoxLayout input;  // with several lanes x is read in place, and `pitch` is its own
-  Outlet value;
-  Outlet index;
+  int inner;
+  TileGrid grid;                              // over the output
+  BoxLayout input;                            // staged or in place
   std::array<FastDivisor, kBoxAxes> columns;  // in a whole tile, along each axis
   int column_count;
   int strip;
   int threads;
   int shared_bytes;
+  int64_t output_slice;  // in elements
   int index_bytes;
   std::array<FastDivisor, 2> taps;                 // of the rows and of a row
   std::array<int64_t, kSpatialAxes> plane_stride;  // of a plane index
@@ -63,21 +58,29 @@ struct ForwardTiling {
   // whole slices, rows and taps before it. They may wrap.
   std::array<uint32_t, kSpatialAxes> index_step;
   bool count_include_pad;
+  int prefetch;
 };
 
-// The problem with its march axis first, and the kernel to take it.
+// The input cells that a tile of outputs loads. One that has a whole axis takes all of it: unread
+// cells at the end of a row are cheaper to load than to leave out.
+PYOPS_HD Range<int> cells_read(const SmallAxis& axis, int first, int count) {
+  const bool whole = count == axis.output;
+  const int end = lesser(axis.start(first + count - 1) + axis.extent(), axis.input);
+  return {greater(axis.start(first), 0), whole ? axis.input : end};
+}
+
+// The problem with its march axis first.
 struct ForwardProblem {
-  explicit ForwardProblem(const PoolProblem& problem, const SmallProblem& small);
+  ForwardProblem(const PoolProblem& problem, const SmallProblem& small);
 
   PoolProblem original;
   SmallProblem marched;
   std::array<int64_t, kSpatialAxes> plane_stride{};
-  WindowShape shape{};
+  int shape = 0;  // the first of kWindowShapes that fits
 };
 
-// For threads that each take `lanes` channels. With one lane, x goes through shared memory. Nothing
-// if no tile fits.
-std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, int lanes,
+// Nothing if columns of this form don't suit the problem, or no tile fits.
+std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, const ColumnForm& form,
                                           const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

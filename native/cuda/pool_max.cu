@@ -2,14 +2,17 @@
 
 namespace pyops::cuda {
 
-ForwardKernels max_kernels(pyops_dtype dtype, const WindowShape& shape) {
-  return visit_summable(dtype, [&]<class Stored>(Stored) {
+ForwardKernels max_kernels(const ForwardProblem& problem) {
+  return visit_summable(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
-    if constexpr (kIsHalf<T>) {
-      return kernels_for<HalfMax<T, uint16_t>, HalfMax<T, uint32_t>, 4>(shape);
-    } else {
-      return kernels_for<Max<T>, Max<T>, lesser(kPerChunk<T>, 4)>(shape);
-    }
+    return visit_shape<sizeof(T) <= 2 || std::is_same_v<T, float>>(problem.shape, [](auto shape) {
+      constexpr int kShape = decltype(shape)::value;
+      if constexpr (kIsHalf<T>) {
+        return usual_kernels<HalfMax<T, T>, HalfMax<T, typename HalfPairs<T>::Pair>, 4, kShape>();
+      } else {
+        return usual_kernels<Max<T>, Max<T>, lesser(kPerChunk<T>, 4), kShape>();
+      }
+    });
   });
 }
 

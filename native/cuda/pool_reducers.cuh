@@ -44,32 +44,39 @@ template <class Half>
 struct HalfPairs {
   using Pair = std::conditional_t<std::is_same_v<Half, __half>, __half2, __nv_bfloat162>;
 
+  static constexpr uint16_t kMinusInfinity = std::is_same_v<Half, __half> ? 0xfc00U : 0xff80U;
+
   static __device__ __forceinline__ Pair pair(uint32_t bits) {
     return reinterpret_cast<const Pair&>(bits);
   }
+};
 
-  static __device__ __forceinline__ uint32_t bits(Pair pair) {
-    return reinterpret_cast<const uint32_t&>(pair);
-  }
+// What the maxima share.
+struct Maximum {
+  static constexpr bool kSums = false;
+
+  ReducerArguments arguments;
 };
 
 // ---- Max ----
 
 // float, double and unsigned integers.
 template <class T>
-struct Max {
+struct Max : Maximum {
   using Element = T;
   using Word = T;
   using State = Sum<T>;
   static constexpr int kPerWord = 1;
-  static constexpr bool kSums = false;
   static constexpr bool kHasCodes = false;
-
-  ReducerArguments arguments;
 
   __device__ State lift(Word word, int /*code*/) const {
     if constexpr (std::is_integral_v<T>) return word ^ static_cast<State>(arguments.order.flip);
     return word;
+  }
+
+  __device__ Element padding() const {
+    if constexpr (std::is_integral_v<T>) return static_cast<T>(arguments.order.flip);
+    return -std::numeric_limits<T>::infinity();
   }
 
   static __device__ State merge(State first, State later) {
@@ -89,36 +96,36 @@ struct Max {
   }
 };
 
-// One 16-bit float in a Word of uint16_t, or two in one of uint32_t.
-template <class Half, class Bits>
-struct HalfMax : HalfPairs<Half> {
-  using Element = uint16_t;
-  using Word = Bits;
-  using State = uint32_t;
-  using HalfPairs<Half>::pair;
-  static constexpr int kPerWord = sizeof(Bits) / sizeof(Element);
-  static constexpr bool kSums = false;
+// A Word is one 16-bit float or a pair.
+template <class Half, class Halves>
+struct HalfMax : Maximum, HalfPairs<Half> {
+  using Element = Half;
+  using Word = Halves;
+  using State = Halves;
+  static constexpr int kPerWord = sizeof(Halves) / sizeof(Half);
   static constexpr bool kHasCodes = false;
 
-  ReducerArguments arguments;
-
   __device__ State lift(Word word, int /*code*/) const { return word; }
+  static __device__ Element padding() { return HalfPairs<Half>::pair(HalfPairs<Half>::kMinusInfinity).x; }
 
   static __device__ State merge(State first, State later) {
-    return HalfPairs<Half>::bits(__hmax2_nan(pair(first), pair(later)));
+    if constexpr (kPerWord == 1) {
+      return __hmax_nan(first, later);
+    } else {
+      return __hmax2_nan(first, later);
+    }
   }
 
-  __device__ Word value(State state) const { return static_cast<Word>(state); }
+  __device__ Word value(State state) const { return state; }
 };
 
 // ---- Argmax. `moved` adds to a State's codes, which stay below 2^16. ----
 
 template <class T>
-struct ArgMax {
+struct ArgMax : Maximum {
   using Element = T;
   using Word = T;
   static constexpr int kPerWord = 1;
-  static constexpr bool kSums = false;
   static constexpr bool kHasCodes = true;
 
   struct State {
@@ -126,10 +133,8 @@ struct ArgMax {
     int code;
   };
 
-  ReducerArguments arguments;
-
   __device__ State lift(Word word, int code) const {
-    const Sum<T> key = Max<T>{arguments}.lift(word, code);
+    const Sum<T> key = Max<T>{{arguments}}.lift(word, code);
     if constexpr (sizeof(T) == 1) return {lesser(key, arguments.order.largest), code};
     return {key, code};
   }
@@ -139,25 +144,24 @@ struct ArgMax {
     return {wins ? later.key : first.key, wins ? later.code : first.code};
   }
 
+  __device__ Element padding() const { return Max<T>{{arguments}}.padding(); }
   static __device__ State moved(State state, int codes) { return {state.key, state.code + codes}; }
-  __device__ Word value(State state) const { return Max<T>{arguments}.value(state.key); }
+  __device__ Word value(State state) const { return Max<T>{{arguments}}.value(state.key); }
   static __device__ int code(State state, int /*element*/) { return state.code; }
 };
 
 // The value in the low half of a register and its code in the high one: one select moves both.
 template <class Half>
-struct HalfArgMax : HalfPairs<Half> {
+struct HalfArgMax : Maximum, HalfPairs<Half> {
   using Element = uint16_t;
   using Word = uint16_t;
   using State = uint32_t;
   using HalfPairs<Half>::pair;
   static constexpr int kPerWord = 1;
-  static constexpr bool kSums = false;
   static constexpr bool kHasCodes = true;
 
-  ReducerArguments arguments;
-
-  __device__ State lift(Word word, int code) const { return moved(word, code); }
+  __device__ State lift(Word word, int code) const { return __byte_perm(word, code, 0x5410); }
+  static __device__ Element padding() { return HalfPairs<Half>::kMinusInfinity; }
 
   static __device__ State merge(State first, State later) {
     const Half best = pair(first).x;
@@ -174,20 +178,17 @@ struct HalfArgMax : HalfPairs<Half> {
 
 // Two values in one register and their codes in another.
 template <class Half>
-struct HalfPairArgMax : HalfPairs<Half> {
+struct HalfPairArgMax : Maximum, HalfPairs<Half> {
   using Element = uint16_t;
   using Word = uint32_t;
   using HalfPairs<Half>::pair;
   static constexpr int kPerWord = 2;
-  static constexpr bool kSums = false;
   static constexpr bool kHasCodes = true;
 
   struct State {
     uint32_t values;
     uint32_t codes;
   };
-
-  ReducerArguments arguments;
 
   __device__ State lift(Word word, int code) const { return moved({word, 0}, code); }
 
@@ -230,33 +231,43 @@ struct Average {
 
   static __device__ State merge(State first, State later) { return first + later; }
 
-  static __device__ Word value(State sum, int terms) {
-    return static_cast<Word>(quotient(sum, terms));
-  }
+  // Adding -0 changes nothing, not even a zero's sign.
+  static __device__ Element padding() { return static_cast<Element>(-State{}); }
 
-  // From a sum of terms that were scaled down. Rounding must not lift it past the largest number.
-  __device__ Word rescued_value(State sum, int terms) const {
-    constexpr State kLargest = std::numeric_limits<State>::max();
-    if (sum - sum != 0) return static_cast<Word>(sum);
-    const State average = quotient(sum, terms) * __fdividef(1.0F, arguments.scale);
-    return static_cast<Word>(lesser(greater(average, -kLargest), kLargest));
-  }
+  struct Divisor {
+    State terms;
+    State reciprocal;
 
-  static __device__ State quotient(State sum, int terms) {
-    const auto divisor = static_cast<State>(terms);
-    if constexpr (std::is_same_v<T, double>) {
-      return sum / divisor;
-    } else {
-      const float reciprocal = __fdividef(1.0F, divisor);
-      const float rough = sum * reciprocal;
-      // One Newton step leaves a float32 quotient as exact as a division, at a third of the cost.
-      return kIsHalf<T> ? rough : fmaf(fmaf(-rough, divisor, sum), reciprocal, rough);
+    __device__ Divisor operator*(const Divisor& other) const {
+      return {terms * other.terms, reciprocal * other.reciprocal};
     }
+  };
+
+  static __device__ Divisor divisor(int terms) {
+    return {static_cast<State>(terms), __fdividef(1.0F, static_cast<float>(terms))};
   }
 
-  static __device__ bool is_finite(Word word) {
-    const auto value = static_cast<State>(word);
-    return value - value == 0;
+  static __device__ Word value(State sum, Divisor divisor) {
+    return static_cast<Word>(quotient(sum, divisor));
+  }
+
+  // `first` if it is finite, else the average from a sum of terms that were scaled down.
+  __device__ Word rescued(Word first, State sum, Divisor divisor) const {
+    constexpr State kLargest = std::numeric_limits<State>::max();
+    if (static_cast<State>(first) * 0 == 0) return first;
+    const State average = quotient(sum, divisor) * __fdividef(1.0F, arguments.scale);
+    // Rounding must not lift an average past the largest number.
+    return static_cast<Word>(sum * 0 == 0 ? lesser(greater(average, -kLargest), kLargest) : sum);
+  }
+
+  static __device__ State quotient(State sum, Divisor divisor) {
+    if constexpr (std::is_same_v<T, double>) {
+      return sum / divisor.terms;
+    } else {
+      const float rough = sum * divisor.reciprocal;
+      // One Newton step leaves a float32 quotient as exact as a division, at a third of the cost.
+      return kIsHalf<T> ? rough : fmaf(fmaf(-rough, divisor.terms, sum), divisor.reciprocal, rough);
+    }
   }
 };
 

@@ -7,115 +7,127 @@
 namespace pyops::cuda {
 namespace {
 
-// The steps whose loads are in flight together: all of a 3x3 window's.
-constexpr int kBatch = 9;
-constexpr int kNowhere = -1;
-
 using Triple = std::array<int, kSpatialAxes>;
 
 // A displacement among the windows over a tile, in each form that is needed. A thread's window in
-// a step is its seat plus that step.
+// a step is its seat plus that step. Offsets among the sums are in bytes.
 struct alignas(kChunkBytes) Shift {
-  int source;     // in dy and the index
-  uint32_t slot;  // packed
-  int sum;        // of the window's first tap, among the tile's sums
-  uint32_t cell;  // the same, packed
-  Triple start;   // the same, by axis
-  int carried;    // the share of `sum` that the outer and inner axes make
+  struct alignas(8) Window {
+    uint32_t source;  // in dy and the index
+    uint32_t slot;    // packed
+  } window;
+  struct alignas(8) Packed {  // the window's first tap
+    int sum;
+    uint32_t cell;
+  } packed;
+  struct alignas(kChunkBytes) ByAxis {  // the same
+    Triple start;
+    int sum;  // the share that the outer and inner axes make
+  } by_axis;
 };
 static_assert(sizeof(Shift) == kStepBytes);
 
+// In one load.
+template <class T>
+__device__ __forceinline__ T whole(const T& entry) {
+  return load_pack<T, 1>(&entry).at[0];
+}
+
+template <int kSumBytes>
 __device__ __forceinline__ Shift shift_by(const ScatterTiling& tiling, const Extent& windows) {
   Extent cells = windows;
   Triple start;
 #pragma unroll
   for (int a = 0; a < kSpatialAxes; ++a) start[a] = cells[a + 1] *= tiling.axis[a].stride;
   const Extent& pitch = tiling.sums.pitch;
-  return {dot(windows, tiling.windows.pitch),
-          tiling.slot.pack(windows),
-          dot(cells, pitch),
-          tiling.cell.pack(start),
-          start,
-          windows[kOuterAxis] * pitch[kOuterAxis] + windows[kInnerAxis]};
+  return {{static_cast<uint32_t>(dot(windows, tiling.windows.pitch)), tiling.slot.pack(windows)},
+          {dot(cells, pitch) * kSumBytes, tiling.cell.pack(start)},
+          {start, (windows[kOuterAxis] * pitch[kOuterAxis] + windows[kInnerAxis]) * kSumBytes}};
 }
 
-__device__ __forceinline__ Shift step_shift(const ScatterTiling& tiling, uint32_t step) {
-  Extent windows;
+// Neighbouring windows are taken in consecutive steps, so that they share cache lines.
+__device__ __forceinline__ Extent windows_of_step(const ScatterTiling& tiling, uint32_t step) {
+  Extent windows{};
+#pragma unroll
+  for (int a = kSpatialAxes; a > 0; --a) windows[a] = tiling.deal[a].phases.take_digit(step);
 #pragma unroll
   for (int a = kInnerAxis; a >= 0; --a) {
     const Deal& deal = tiling.deal[a];
-    windows[a] = deal.rounds.take_digit(step) * deal.seats.divisor() * deal.phases.divisor();
+    windows[a] += deal.rounds.take_digit(step) * deal.seats.divisor() * deal.phases.divisor();
   }
-#pragma unroll
-  for (int a = kSpatialAxes; a > 0; --a) windows[a] += tiling.deal[a].phases.take_digit(step);
-  return shift_by(tiling, windows);
+  return windows;
 }
 
-__device__ __forceinline__ Shift seat_shift(const ScatterTiling& tiling, uint32_t seat) {
+__device__ __forceinline__ Extent windows_of_seat(const ScatterTiling& tiling, uint32_t seat) {
   Extent windows;
 #pragma unroll
   for (int a = kInnerAxis; a >= 0; --a) {
     windows[a] = tiling.deal[a].seats.take_digit(seat) * tiling.deal[a].phases.divisor();
   }
-  return shift_by(tiling, windows);
+  return windows;
 }
 
-// The locators turn an index into a place among the tile's sums, or kNowhere if it is another
-// tile's or no good. `lead` is the input coordinate of the first window's first tap.
+struct Location {
+  int sum;  // in bytes of shared memory
+  bool in_tile;
+  bool in_window;  // and in the plane
+};
 
-template <class Index>
+// The locators find where an index points. `lead` is the input coordinate of the first window's
+// first tap. kAbsent is an index that is in no window.
+
+template <class Index, int kSumBytes>
 class PlaneLocator {
  public:
+  using Value = Index;
+  static constexpr Value kAbsent = -1;
+
   __device__ __forceinline__ PlaneLocator(const ScatterTiling& tiling, const Tile& tile,
                                           const Triple& lead, const Shift& seat)
-      : tiling_(tiling), tile_(tile), carried_(seat.carried) {
+      : tiling_(tiling), sum_(settled(seat.by_axis.sum)) {
 #pragma unroll
-    for (int a = 0; a < kSpatialAxes; ++a) start_[a] = lead[a] + seat.start[a];
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      origin_[a] = settled(tile.origin[a + 1]);
+      extent_[a] = settled(tile.extent[a + 1]);
+      start_[a] = settled(lead[a] + seat.by_axis.start[a] - tile.origin[a + 1]);
+    }
   }
 
-  __device__ __forceinline__ int locate(Index index, const Shift& step, bool present) {
+  [[nodiscard]] __device__ __forceinline__ bool is_in_plane(Value index) const {
+    return static_cast<std::make_unsigned_t<Index>>(index) <= tiling_.plane_last;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Location locate(Value index, const Shift& step) const {
+    const Shift::ByAxis shift = whole(step.by_axis);
     auto rest = static_cast<uint32_t>(index);
-    const bool in_plane = static_cast<std::make_unsigned_t<Index>>(index) <= tiling_.plane_last;
-    bool in_window = in_plane;
-    bool in_tile = present;
-    int sum = carried_ + step.carried;
+    uint32_t cell = 0;
+    bool in_window = is_in_plane(index);
+    bool in_tile = true;
 #pragma unroll
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
-      const uint32_t coordinate = a > 0 ? tiling_.radix[a - 1].take_digit(rest) : rest;
-      const uint32_t place = coordinate - tile_.origin[a + 1];
-      const uint32_t tap = coordinate - start_[a] - step.start[a];
-      in_window = in_window & (tap < static_cast<uint32_t>(tiling_.axis[a].extent()));
-      in_tile = in_tile & (place < static_cast<uint32_t>(tile_.extent[a + 1]));
-      sum += place * tiling_.sums.pitch[a + 1];
+      const uint32_t place = (a > 0 ? tiling_.radix[a - 1].take_digit(rest) : rest) - origin_[a];
+      in_window = in_window & (place - start_[a] - shift.start[a] < tiling_.window_extent[a]);
+      in_tile = in_tile & (place < extent_[a]);
+      cell += place * tiling_.sums.pitch[a + 1];
     }
-    met_stray = met_stray | (present & in_plane & !in_window);
-    if (present & !in_plane) bad_index = index;
-    return in_window & in_tile ? sum : kNowhere;
+    return {static_cast<int>(sum_ + shift.sum + cell * kSumBytes), in_tile && in_window, in_window};
   }
-
-  [[nodiscard]] __device__ __forceinline__ bool met_bad_index() const { return bad_index != 0; }
-
-  Index bad_index = 0;
-  bool met_stray = false;
 
  private:
   const ScatterTiling& tiling_;
-  const Tile& tile_;
-  int carried_;
-  Triple start_;
+  int sum_;
+  Triple origin_;
+  std::array<uint32_t, kSpatialAxes> extent_;
+  Triple start_;  // of the seat's window, in the tile
 };
 
-struct alignas(kTapBytes) Tap {
-  uint32_t cell;  // packed
-  int sum;
-};
+using Tap = Shift::Packed;
+static_assert(sizeof(Tap) == kTapBytes);
 
-// Above every packed coordinate. It marks the table's last entry, which stands for any index past
-// the window.
-constexpr uint32_t kNoTap = 1U << 31;
-
+// The table's last entry stands for any index past the window.
+template <int kSumBytes>
 __device__ __forceinline__ Tap tap_of(const ScatterTiling& tiling, uint32_t index) {
-  if (static_cast<int>(index) == tiling.taps) return {kNoTap, 0};
+  if (static_cast<int>(index) == tiling.taps) return {0, kNever};
   Triple cell;
   int sum = 0;
 #pragma unroll
@@ -123,15 +135,18 @@ __device__ __forceinline__ Tap tap_of(const ScatterTiling& tiling, uint32_t inde
     cell[a] = (a > 0 ? tiling.radix[a - 1].take_digit(index) : index) * tiling.axis[a].dilation;
     sum += cell[a] * tiling.sums.pitch[a + 1];
   }
-  return {tiling.cell.pack(cell), sum};
+  return {sum * kSumBytes, tiling.cell.pack(cell)};
 }
 
-template <class Index>
+template <int kSumBytes>
 class CompactLocator {
  public:
+  using Value = uint32_t;
+  static constexpr Value kAbsent = UINT32_MAX;
+
   __device__ __forceinline__ CompactLocator(const ScatterTiling& tiling, const Tile& tile,
                                             const Triple& lead, const Shift& seat)
-      : tiling_(tiling), guards_(tiling.cell.guards | kNoTap), sum_(seat.sum) {
+      : tiling_(tiling), taps_(shared_at<Tap>(tiling.taps_offset)), sum_(seat.packed.sum) {
     Triple bounds[4];
 #pragma unroll
     for (int a = 0; a < kSpatialAxes; ++a) {
@@ -139,31 +154,30 @@ class CompactLocator {
       bounds[1][a] = bounds[0][a] + tile.extent[a + 1];
       bounds[2][a] = -lead[a];
       bounds[3][a] = tiling.axis[a].input - lead[a];
-      sum_ -= bounds[0][a] * tiling.sums.pitch[a + 1];
+      sum_ -= bounds[0][a] * tiling.sums.pitch[a + 1] * kSumBytes;
     }
-    const auto bias = [&](int which) { return seat.cell + tiling.cell.bias(bounds[which]); };
-    tile_ = {bias(0) + kNoTap, bias(1)};
-    plane_ = {bias(2) + kNoTap, bias(3)};
+    const auto bias = [&](int which) { return seat.packed.cell + tiling.cell.bias(bounds[which]); };
+    tile_ = {settled(bias(0) + kNever), settled(bias(1))};
+    plane_ = {settled(bias(2) + kNever), settled(bias(3))};
+    sum_ = settled(sum_);
   }
 
-  __device__ __forceinline__ int locate(uint32_t index, const Shift& step, bool present) {
-    const Tap tap = shared_at<Tap>(tiling_.taps_offset)[lesser<uint32_t>(index, tiling_.taps)];
-    const uint32_t cell = step.cell + tap.cell;
-    if (present & !holds(plane_, cell)) bad_index = static_cast<int>(index);
-    return present & holds(tile_, cell) ? sum_ + step.sum + tap.sum : kNowhere;
+  // A compact index can't stray: outside its window it is bad.
+  [[nodiscard]] __device__ __forceinline__ bool is_in_plane(Value /*index*/) const { return false; }
+
+  [[nodiscard]] __device__ __forceinline__ Location locate(Value index, const Shift& step) const {
+    const Tap tap = whole(taps_[lesser<uint32_t>(index, tiling_.taps)]);
+    const Shift::Packed shift = whole(step.packed);
+    const auto within = [&](Range<uint32_t> biases) {
+      const uint32_t cell = shift.cell + tap.cell;
+      return ((~(cell + biases.begin) | (cell + biases.end)) & tiling_.cell.guards) == 0;
+    };
+    return {sum_ + shift.sum + tap.sum, within(tile_), within(plane_)};
   }
-
-  [[nodiscard]] __device__ __forceinline__ bool met_bad_index() const { return bad_index >= 0; }
-
-  int bad_index = -1;
 
  private:
-  [[nodiscard]] __device__ __forceinline__ bool holds(Range<uint32_t> biases, uint32_t cell) const {
-    return ((~(cell + biases.begin) | (cell + biases.end)) & guards_) == 0;
-  }
-
   const ScatterTiling& tiling_;
-  uint32_t guards_;
+  const Tap* taps_;
   int sum_;
   Range<uint32_t> tile_;
   Range<uint32_t> plane_;
@@ -181,7 +195,8 @@ template <class T, class Index>
 __global__ void __launch_bounds__(kScatterThreads, 2)
     scatter_tiles(const __grid_constant__ ScatterTiling tiling, const ScatterOperands data) {
   constexpr bool kCompact = std::is_unsigned_v<Index>;
-  using Locator = std::conditional_t<kCompact, CompactLocator<Index>, PlaneLocator<Index>>;
+  constexpr int kSumBytes = sizeof(Sum<T>);
+  using Locator = std::conditional_t<kCompact, CompactLocator<kSumBytes>, PlaneLocator<Index, kSumBytes>>;
 
   const Tile tile = tiling.grid.tile_of(blockIdx.x);
   Tile windows = tile;
@@ -196,82 +211,80 @@ __global__ void __launch_bounds__(kScatterThreads, 2)
     lead[a] = axis.start(over.begin);
   }
 
-  const int64_t first = dot(windows.origin, tiling.windows.stride);
-  const T* dy = static_cast<const T*>(data.dy);
-  const Index* index = static_cast<const Index*>(data.index);
-  if (tiling.dy_offset >= 0 && windows.extent[1] * windows.extent[2] * windows.extent[3] > 0) {
-    index = start_box_load(tiling.windows, windows.extent, index, first,
-                           shared_at<Index>(tiling.index_offset));
-    dy = start_box_load(tiling.windows, windows.extent, dy, first, shared_at<T>(tiling.dy_offset));
-  } else {
-    dy += first;
-    index += first;
-  }
-
-  Shift* steps = shared_at<Shift>(tiling.steps_offset);
+  Shift* const steps = shared_at<Shift>(tiling.steps_offset);
 #pragma unroll 1
-  for (int i = threadIdx.x; i < tiling.steps; i += blockDim.x) steps[i] = step_shift(tiling, i);
+  for (int i = threadIdx.x; i < tiling.padded_steps; i += blockDim.x) {
+    Shift step = shift_by<kSumBytes>(tiling, windows_of_step(tiling, i));
+    if (i >= tiling.steps) step.window.slot = kNever;
+    steps[i] = step;
+  }
   if constexpr (kCompact) {
 #pragma unroll 1
     for (int i = blockDim.x - 1 - threadIdx.x; i <= tiling.taps; i += blockDim.x) {
-      shared_at<Tap>(tiling.taps_offset)[i] = tap_of(tiling, i);
+      shared_at<Tap>(tiling.taps_offset)[i] = tap_of<kSumBytes>(tiling, i);
     }
   }
+#pragma unroll 4
   for (int i = threadIdx.x; i < tiling.steps_offset / kChunkBytes; i += blockDim.x) {
     shared_at<uint4>(0)[i] = {};
   }
   T* dx = static_cast<T*>(data.dx) + dot(tile.origin, tiling.sums.stride);
-  Sum<T>* sums = shared_at<Sum<T>>(0) + misalignment(dx, kPerChunk<T>);
+  const int first_sum = misalignment(dx, kPerChunk<T>) * kSumBytes;
 
-  const Shift seat = seat_shift(tiling, threadIdx.x);
-  const uint32_t slot = static_cast<int>(threadIdx.x) < tiling.seats
-                            ? seat.slot + tiling.slot.bias(windows.extent)
-                            : tiling.slot.guards;
-  dy += seat.source;
-  index += seat.source;
-  Locator locator(tiling, tile, lead, seat);
-  wait_for_boxes();
+  Shift seat = shift_by<kSumBytes>(tiling, windows_of_seat(tiling, threadIdx.x));
+  seat.packed.sum += first_sum;
+  seat.by_axis.sum += first_sum;
+  const bool seated = static_cast<int>(threadIdx.x) < tiling.seats;
+  const uint32_t slot =
+      settled(seated ? seat.window.slot + tiling.slot.bias(windows.extent) : tiling.slot.guards - kNever);
+  const int64_t first = dot(windows.origin, tiling.windows.stride) + seat.window.source;
+  const T* dy = settled_global(static_cast<const T*>(data.dy) + first);
+  const Index* index = settled_global(static_cast<const Index*>(data.index) + first);
+  const int spare = settled(tiling.spares_offset + threadIdx.x * kSumBytes);
+  const Locator locator(tiling, tile, lead, seat);
+  const auto is_present = [&](Shift::Window step) { return ((slot + step.slot) & tiling.slot.guards) == 0; };
+  __syncthreads();
 
-  int until_barrier = tiling.steps_per_phase;
+  int unplaced = 0;  // indices that were loaded but not found in their windows
 #pragma unroll 1
-  for (int batch = 0; batch < tiling.steps; batch += kBatch) {
-    T values[kBatch] = {};
-    std::conditional_t<kCompact, uint32_t, Index> indices[kBatch] = {};
-    const auto step_at = [&](int n) -> const Shift& {
-      return steps[lesser(batch + n, tiling.steps - 1)];
-    };
-    const auto is_present = [&](int n) {
-      return (batch + n < tiling.steps) & (((slot + step_at(n).slot) & tiling.slot.guards) == 0);
-    };
-    bool present[kBatch];
+  for (int first_step = 0; first_step < tiling.padded_steps; first_step += kBatch) {
+    const Shift* batch = steps + first_step;
+    typename Locator::Value indices[kBatch];
+    T values[kBatch];
 #pragma unroll
     for (int n = 0; n < kBatch; ++n) {
-      const int source = step_at(n).source;
-      present[n] = is_present(n);
-      if (present[n]) {
-        indices[n] = index[source];
-        values[n] = dy[source];
-      }
+      const Shift::Window step = whole(batch[n].window);
+      const bool present = is_present(step);
+      indices[n] = present ? index[step.source] : Locator::kAbsent;
+      values[n] = present ? dy[step.source] : T{};
+      unplaced += present;
     }
-    int places[kBatch];
-#pragma unroll
-    for (int n = 0; n < kBatch; ++n) places[n] = locator.locate(indices[n], step_at(n), present[n]);
+    int sums[kBatch];
 #pragma unroll
     for (int n = 0; n < kBatch; ++n) {
-      if (places[n] != kNowhere) sums[places[n]] += static_cast<Sum<T>>(values[n]);
-      if (--until_barrier == 0) {
-        __syncthreads();
-        until_barrier = tiling.steps_per_phase;
-      }
+      const Location location = locator.locate(indices[n], batch[n]);
+      unplaced -= location.in_window;
+      sums[n] = settled(location.in_tile ? location.sum : spare);
+    }
+#pragma unroll
+    for (int n = 0; n < kBatch; ++n) {
+      *shared_at<Sum<T>>(sums[n]) += static_cast<Sum<T>>(values[n]);
+      if (tiling.overlaps) __syncthreads();
     }
   }
 
-  store_box(tiling.sums, tile.extent, sums, dx);
-  if (locator.met_bad_index()) data.fault.record(locator.bad_index);
-  if constexpr (!kCompact) {
-    const bool met_stray = __syncthreads_or(locator.met_stray) != 0;
-    if (threadIdx.x == 0) data.stray_flags[blockIdx.x] = met_stray;
+  bool met_stray = false;
+#pragma unroll 1
+  for (int i = 0; unplaced > 0 && i < tiling.steps; ++i) {
+    if (!is_present(steps[i].window)) continue;
+    const Index stored = index[steps[i].window.source];
+    if (locator.locate(stored, steps[i]).in_window) continue;
+    met_stray = met_stray || locator.is_in_plane(stored);
+    if (!locator.is_in_plane(stored)) data.fault.record(stored);
   }
+  met_stray = __syncthreads_or(met_stray) != 0;
+  if (!kCompact && threadIdx.x == 0) data.stray_flags[blockIdx.x] = met_stray;
+  store_box(tiling.sums, tile.extent, shared_at<Sum<T>>(first_sum), dx);
 }
 
 using ScatterKernel = void (*)(ScatterTiling, ScatterOperands);

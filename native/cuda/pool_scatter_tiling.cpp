@@ -14,18 +14,16 @@ namespace {
 constexpr int kTileBytes = 36 << 10;
 // Tiles of a volume with its channels last have halos on three axes, which only size keeps thin.
 constexpr int kDeepTileBytes = 72 << 10;
-constexpr int kSmallestTileBytes = 4 << 10;
-// A job with fewer blocks than this per multiprocessor gets smaller tiles.
-constexpr int kLeastBlocksPerMultiprocessor = 4;
 // What starting a run, and giving a thread a step, cost as bytes moved.
-constexpr double kRunBytes = 64;
+constexpr double kRunBytes = 128;
 constexpr double kSlotBytes = 4;
-constexpr int kLeastThreads = 128;
+constexpr int kLeastThreads = 64;
 
-// Nothing if the coordinates need more than 31 bits; the last marks a tap outside the window.
+// Nothing if the coordinates need more than 31 bits.
 template <int N>
 std::optional<PackedAxes<N>> pack_axes(const std::array<int64_t, N>& sizes) {
   PackedAxes<N> packed{};
+  packed.guards = kNever;
   uint64_t unit = 1;
   for (int a = 0; a < N; ++a) {
     const uint64_t range = std::bit_ceil(static_cast<uint64_t>(sizes[a]));
@@ -51,22 +49,16 @@ class Tiler {
     for (int a = 0; a < kSpatialAxes; ++a) {
       phases_[a + 1] = ceil_div(small.axis[a].extent(), small.axis[a].stride);
     }
-    // In place, a warp's loads would be a phase apart.
-    staged_ = knob("ST", phases_[3] > 1 && small.inner * bytes_ < 32);
   }
 
   [[nodiscard]] std::optional<ScatterTiling> tile(const DeviceLimits& limits) const {
-    const int sector = 32 / bytes_;
+    const int sector = kSectorBytes / bytes_;
     const auto& [depth, height, width] = small_.axis;
     const Extent granule{1, depth.stride, height.stride, width.stride, sector};
     const bool deep = phases_[1] > 1 && small_.inner >= sector;
-    const int64_t share = volume(input_) * sum_bytes_ /
-                          (int64_t{limits.multiprocessors} * kLeastBlocksPerMultiprocessor);
-    const auto budget = std::clamp<int64_t>(share, kSmallestTileBytes,
-                                            lesser(knob("B", deep ? kDeepTileBytes : kTileBytes),
-                                                   limits.shared_bytes_per_block * 3 / 4));
-    const Extent tile = fit_tile(input_, granule, static_cast<double>(budget),
-                                 [&](const Extent& cut) { return price(cut); });
+    const double budget = tile_budget(volume(input_) * sum_bytes_,
+                                      knob("B", deep ? kDeepTileBytes : kTileBytes), limits);
+    const Extent tile = fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
     if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;
     std::optional<ScatterTiling> tiling = lay_out(tile);
@@ -106,22 +98,15 @@ class Tiler {
     return groups;
   }
 
-  // One layout serves dy and the index, so its chunks are those of the narrower.
-  [[nodiscard]] int window_chunk() const {
-    return kChunkBytes / lesser(bytes_, problem_.index_bytes);
-  }
-
   [[nodiscard]] TilePrice price(const Extent& tile) const {
     const BoxShape sums(input_, tile, kChunkBytes / bytes_, /*spaced=*/false);
-    const BoxShape windows(output_, windows_over(tile), window_chunk(), /*spaced=*/true);
     const double window_bytes = bytes_ + problem_.index_bytes;
     const double slots = static_cast<double>(volume(groups_over(tile))) *
                          static_cast<double>(volume(phases_over(tile)));
-    return {static_cast<double>(sums.elements) * sum_bytes_ +
-                (staged_ ? static_cast<double>(windows.elements) * window_bytes : 0),
+    return {static_cast<double>(sums.elements) * sum_bytes_,
             static_cast<double>(volume(tile)) * bytes_ +
                 static_cast<double>(volume(windows_over(tile))) * window_bytes / 2 +
-                slots * kSlotBytes + static_cast<double>(sums.runs + windows.runs) * kRunBytes};
+                slots * kSlotBytes + static_cast<double>(sums.runs) * knob("RB", kRunBytes)};
   }
 
   // Seats as many groups as there are threads, innermost axes first; the rest take turns.
@@ -129,16 +114,18 @@ class Tiler {
     const Extent groups = groups_over(tile);
     const Extent phases = phases_over(tile);
     const bool deep = phases_[1] > 1;
-    const int most = knob("MT", deep ? kScatterThreads : kScatterThreads / 2);
-    tiling.seats = tiling.steps_per_phase = 1;
+    const int most = knob("MT", deep ? kScatterThreads : kScatterThreads / 4);
+    tiling.seats = 1;
+    tiling.steps = static_cast<int>(volume(phases));
+    tiling.overlaps = tiling.steps > 1;
     for (int a = kInnerAxis; a >= 0; --a) {
       const int rounds = ceil_div(groups[a], most / tiling.seats);
       const int seats = ceil_div(groups[a], rounds);
       tiling.deal[a] = {FastDivisor(phases[a]), FastDivisor(seats), FastDivisor(rounds)};
       tiling.seats *= seats;
-      tiling.steps_per_phase *= rounds;
+      tiling.steps *= rounds;
     }
-    tiling.steps = tiling.steps_per_phase * static_cast<int>(volume(phases));
+    tiling.padded_steps = round_up(tiling.steps, kBatch);
     tiling.threads = greater(round_up(tiling.seats, 32), knob("LT", kLeastThreads));
   }
 
@@ -163,7 +150,10 @@ class Tiler {
   [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile) const {
     ScatterTiling tiling{};
     tiling.axis = small_.axis;
-    for (int a = 0; a < kSpatialAxes; ++a) tiling.stride[a] = FastDivisor(small_.axis[a].stride);
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      tiling.stride[a] = FastDivisor(small_.axis[a].stride);
+      tiling.window_extent[a] = small_.axis[a].extent();
+    }
     for (int a = 0; a < 2; ++a) {
       const SmallAxis& axis = small_.axis[a + 1];
       tiling.radix[a] = FastDivisor(problem_.compact() ? axis.kernel : axis.input);
@@ -179,21 +169,14 @@ class Tiler {
       return std::exchange(tiling.shared_bytes, tiling.shared_bytes + round_up(bytes, kChunkBytes));
     };
     reserve(tiling.sums.elements * sum_bytes_);
-    tiling.steps_offset = reserve(tiling.steps * kStepBytes);
+    tiling.spares_offset = reserve(tiling.threads * sum_bytes_);
+    tiling.steps_offset = reserve(tiling.padded_steps * kStepBytes);
     tiling.taps_offset = reserve((taps_ + 1) * kTapBytes);
-    tiling.dy_offset = tiling.index_offset = -1;
-    if (staged_) {
-      tiling.windows = BoxLayout(output_, windows_over(tile), window_chunk(), true, tiling.threads);
-      tiling.dy_offset = reserve(tiling.windows.elements * bytes_);
-      tiling.index_offset = reserve(tiling.windows.elements * problem_.index_bytes);
-    } else {
-      const std::optional<BoxLayout> in_place = BoxLayout::in_place(output_, windows_over(tile), 1);
-      if (!in_place) return std::nullopt;
-      tiling.windows = *in_place;
-    }
+    const std::optional<BoxLayout> in_place = BoxLayout::in_place(output_, windows_over(tile), 1);
+    if (!in_place) return std::nullopt;
+    tiling.windows = *in_place;
     if (knob("V", 0))
-      printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", staged_,
-             tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps,
+      printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", 0, tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps,
              tiling.threads, tiling.shared_bytes, tiling.grid.count()),
           fflush(stdout);
     return tiling;
@@ -207,7 +190,6 @@ class Tiler {
   int sum_bytes_;
   int taps_;
   Extent phases_{1, 1, 1, 1, 1};
-  bool staged_;
 };
 
 }  // namespace

@@ -12,6 +12,9 @@ namespace pyops::cuda {
 
 inline constexpr int kScatterThreads = 512;
 
+// Above every packed coordinate, and a guard itself: a point that has it fails every test.
+inline constexpr uint32_t kNever = 1U << 31;
+
 // Several small coordinates in one word, each under a guard bit, so that one addition compares
 // them all with their bounds.
 template <int N>
@@ -48,26 +51,29 @@ struct ScatterTiling {
   std::array<FastDivisor, kSpatialAxes> stride;
   TileGrid grid;  // over dx
   BoxLayout sums;
-  // dy and the index. Unless they are staged they are read in place, and `pitch` is their own.
-  BoxLayout windows;
+  BoxLayout windows;  // dy and the index, in place
   std::array<Deal, kBoxAxes> deal;
   PackedAxes<kBoxAxes> slot;      // a window's place among those over the tile
   PackedAxes<kSpatialAxes> cell;  // a tap's place from the first window's first tap
   // An index is a number with these as its last two bases: the plane's sizes, or the window's.
   std::array<FastDivisor, 2> radix;
+  std::array<uint32_t, kSpatialAxes> window_extent;
   int steps;
-  int steps_per_phase;
+  int padded_steps;  // a whole number of batches
+  bool overlaps;     // whether windows of different steps may
   int taps;
   uint32_t plane_last;  // the largest plane index
   int seats;
   int threads;
-  // In shared memory, in bytes. The last two are negative unless staged.
+  // In shared memory, in bytes, after the sums.
+  int spares_offset;  // a sum per thread, for what belongs to no cell of the tile
   int steps_offset;
   int taps_offset;
-  int dy_offset;
-  int index_offset;
   int shared_bytes;
 };
+
+// The steps whose loads are in flight together: all of a 3x3 window's.
+inline constexpr int kBatch = 9;
 
 // The sizes of the kernel's table entries.
 inline constexpr int kStepBytes = 32;

@@ -91,6 +91,14 @@ Extent fit_tile(const Extent& array, const Extent& granule, double budget,
   return tile;
 }
 
+double tile_budget(int64_t job_bytes, int usual, const DeviceLimits& limits) {
+  constexpr int64_t kSmallestTileBytes = 4 << 10;
+  constexpr int64_t kLeastBlocksPerMultiprocessor = 4;
+  const int64_t share = job_bytes / (limits.multiprocessors * kLeastBlocksPerMultiprocessor);
+  const int64_t most = lesser(usual, limits.shared_bytes_per_block * 3 / 4);
+  return static_cast<double>(lesser(greater(share, kSmallestTileBytes), most));
+}
+
 int threads_for(int64_t items, int most) {
   constexpr int64_t kWarp = 32;
   return static_cast<int>(round_up(ceil_div(items, ceil_div<int64_t>(items, most)), kWarp));

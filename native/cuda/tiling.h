@@ -6,6 +6,7 @@
 
 #include "common/pool_problem.h"
 #include "cuda/box.h"
+#include "cuda/runtime.h"
 
 namespace pyops::cuda {
 
@@ -68,6 +69,9 @@ struct TilePrice {
 // evenly, into multiples of its granule.
 Extent fit_tile(const Extent& array, const Extent& granule, double budget,
                 const std::function<TilePrice(const Extent&)>& price);
+
+// The shared memory for one tile: `usual`, or less if the job would not fill the GPU.
+double tile_budget(int64_t job_bytes, int usual, const DeviceLimits& limits);
 
 // The fewest threads, in whole warps and at most `most`, that take the fewest turns over the items.
 int threads_for(int64_t items, int most);
