@@ -5,17 +5,6 @@
 namespace pyops {
 namespace {
 
-void flip(CopyProblem& problem, CopyAxis& axis) {
-  const int64_t last = axis.size - 1;
-  problem.source_offset += last * axis.source_stride;
-  problem.destination_offset += last * axis.destination_stride;
-  if (axis.bound != kUnbounded) {
-    problem.bounds[axis.bound].begin -= last * axis.weight;
-    problem.bounds[axis.bound].end -= last * axis.weight;
-  }
-  axis = {axis.size, -axis.source_stride, -axis.destination_stride, axis.bound, -axis.weight};
-}
-
 bool continues(const CopyAxis& outer, const CopyAxis& inner) {
   return outer.bound == inner.bound && outer.weight == inner.weight * inner.size &&
          outer.source_stride == inner.source_stride * inner.size &&
@@ -38,15 +27,31 @@ bool can_pair_elements(const CopyProblem& problem) {
 
 }  // namespace
 
+void CopyProblem::move_origin(int a, int64_t steps) {
+  const CopyAxis& axis = axes[a];
+  source_offset += steps * axis.source_stride;
+  destination_offset += steps * axis.destination_stride;
+  if (axis.bound == kUnbounded) return;
+  bounds[axis.bound].begin -= steps * axis.weight;
+  bounds[axis.bound].end -= steps * axis.weight;
+}
+
+void CopyProblem::flip(int a) {
+  CopyAxis& axis = axes[a];
+  move_origin(a, axis.size - 1);
+  axis = {axis.size, -axis.source_stride, -axis.destination_stride, axis.bound, -axis.weight};
+}
+
 CopyProblem simplified(CopyProblem problem, bool aligned) {
   if (!aligned) {
     problem.add({problem.element_bytes, 1, 1});
     problem.element_bytes = 1;
   }
   std::vector<CopyAxis> sorted;
-  for (CopyAxis& axis : std::span(problem.axes, problem.rank)) {
+  for (int a = 0; a < problem.rank; ++a) {
+    const CopyAxis& axis = problem.axes[a];
     if (axis.size == 1) continue;
-    if (axis.destination_stride < 0) flip(problem, axis);
+    if (axis.destination_stride < 0) problem.flip(a);
     const auto slower = [&](const CopyAxis& other) {
       return other.destination_stride > axis.destination_stride;
     };

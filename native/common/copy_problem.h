@@ -40,6 +40,10 @@ struct CopyProblem {
   Range<int64_t> source_span{};  // the bytes around its address that may be read
 
   void add(const CopyAxis& axis) { axes[rank++] = axis; }
+  // Makes this index of an axis its index 0.
+  void move_origin(int a, int64_t steps);
+  // The same copy, with an axis counted from its other end.
+  void flip(int a);
 
   // Those outside too.
   [[nodiscard]] PYOPS_HD int64_t count() const {

@@ -16,7 +16,8 @@ struct SampleSteps {
 };
 
 // The steps for a device, or why it has none.
-using FindSampleSteps = std::function<std::variant<SampleSteps, Refusal>(pyops_device)>;
+using FoundSampleSteps = std::variant<SampleSteps, Refusal>;
+using FindSampleSteps = std::function<FoundSampleSteps(pyops_device)>;
 
 void add_sample_kernels(KernelList& list, const char* variant, const FindSampleSteps& find_steps);
 

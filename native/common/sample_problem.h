@@ -62,6 +62,23 @@ struct MaskData {
   }
 };
 
+// The set bit that has `rank` set bits below it.
+PYOPS_HD int select_bit(uint64_t word, int rank) {
+  int bit = 0;
+  for (int width = MaskTiling::kWordBits / 2; width > 0; width /= 2) {
+    const uint32_t low = static_cast<uint32_t>(word >> bit) & (~0U >> (32 - width));
+#ifdef __CUDA_ARCH__
+    const int below = __popc(low);
+#else
+    const int below = __builtin_popcount(low);
+#endif
+    const int skip = -int{rank >= below};
+    rank -= below & skip;
+    bit += width & skip;
+  }
+  return bit;
+}
+
 // What is drawn from each entry, and how it is written.
 struct DrawFormat {
   int64_t count = 0;

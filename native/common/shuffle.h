@@ -53,14 +53,14 @@ class Shuffle {
     return one[0];
   }
 
-  // Several at once, which a CPU vectorises. Each must be below the size.
+  // Several at once, which a CPU vectorises. The first `used` must be below the size.
   template <int kCount>
-  PYOPS_HD void apply(int64_t (&positions)[kCount]) const {
+  PYOPS_HD void apply(int64_t (&positions)[kCount], int used = kCount) const {
     encrypt(positions);
-    for (int64_t& position : positions) {
-      int64_t one[1] = {position};
+    for (int i = 0; i < used; ++i) {
+      int64_t one[1] = {positions[i]};
       while (one[0] >= size_) encrypt(one);
-      position = one[0];
+      positions[i] = one[0];
     }
   }
 

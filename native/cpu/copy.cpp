@@ -20,6 +20,9 @@ Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/)
 }
 
 void add_copying_kernels(KernelList& list) {
+  for_each_simd_level([&]<SimdLevel kLevel>() {
+    add_copy_kernels(list, name_of(kLevel), if_supported(kLevel, prepare_tuned_copy<kLevel>));
+  });
   add_copy_kernels(list, "reference", prepare_plain_copy);
 }
 

@@ -1,4 +1,7 @@
 // The CPU's strided copies.
+//
+// The tuned one cuts a copy into boxes that have no bounds, and each box into panels that fit the
+// first-level cache.
 #pragma once
 
 #include "common/copy_problem.h"
@@ -6,6 +9,32 @@
 
 namespace pyops::cpu {
 
+// A longer run is an axis of its own, which can be cut.
+inline constexpr int kLongestUnit = 128;
+
+// Three nested axes of units, which are runs of bytes that are adjacent on both sides.
+struct Panel {
+  int64_t unit_bytes;
+  CopyAxis written;  // the fastest in the destination
+  CopyAxis read;     // of the others, the fastest in the source
+  CopyAxis repeated;
+};
+
+using PanelKernel = void (*)(const Panel& panel, const char* source, char* destination);
+
+// The kernel also serves panels whose axes are cut, but to no fewer units than this.
+inline constexpr int kLeastPanelCut = 16;
+using FindPanelKernel = PanelKernel (*)(const Panel&);
+
+template <SimdLevel>
+PanelKernel find_panel_kernel(const Panel& panel);
+
+Launch prepare_panel_copy(const CopyProblem& problem, FindPanelKernel find_kernel);
 Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device device);
+
+template <SimdLevel kLevel>
+Prepared prepare_tuned_copy(const CopyProblem& problem) {
+  return prepare_panel_copy(problem, find_panel_kernel<kLevel>);
+}
 
 }  // namespace pyops::cpu

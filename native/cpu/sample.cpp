@@ -1,5 +1,6 @@
 // The CPU's list of sampling kernels, and the plain ones.
-#include "common/sample_kernels.h"
+#include "cpu/sample.h"
+
 #include "common/sample_plain.h"
 #include "cpu/copy.h"
 #include "cpu/kernels.h"
@@ -42,10 +43,18 @@ void pick_plainly(const MaskTiling& tiling, const MaskData& mask, const Draw& dr
 }  // namespace
 
 void add_sampling_kernels(KernelList& list) {
-  add_sample_kernels(list, "reference", [](pyops_device) {
-    return SampleSteps{count_plainly, pack_columns_plainly, total, pick_plainly,
-                       prepare_plain_copy};
+  const SampleSteps plain{count_plainly, pack_columns_plainly, total, pick_plainly,
+                          prepare_plain_copy};
+  for_each_simd_level([&]<SimdLevel kLevel>() {
+    add_sample_kernels(list, name_of(kLevel), [plain](pyops_device) -> FoundSampleSteps {
+      if (const std::optional<Refusal> refusal = refusal_of(kLevel)) return *refusal;
+      SampleSteps steps = plain;
+      steps.prepare_copy = if_supported(kLevel, prepare_tuned_copy<kLevel>);
+      tune_sample_steps<kLevel>(steps);
+      return steps;
+    });
   });
+  add_sample_kernels(list, "reference", [plain](pyops_device) { return SampleSteps(plain); });
 }
 
 }  // namespace pyops::cpu

@@ -9,6 +9,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "common/error.h"
 #include "common/kernel.h"
@@ -31,11 +32,16 @@ void for_each_simd_level(const Visit& visit) {
   visit.template operator()<SimdLevel::kBaseline>();
 }
 
+inline std::optional<Refusal> refusal_of(SimdLevel level) {
+  if (level <= best_simd_level()) return std::nullopt;
+  return Refusal{concat("this CPU lacks ", name_of(level))};
+}
+
 // Refuses without entering `prepare`, which may itself use instructions that this CPU lacks.
 template <class Problem>
 auto if_supported(SimdLevel level, Prepared (*prepare)(const Problem&)) {
   return [level, prepare](const Problem& problem, pyops_device /*device*/) -> Prepared {
-    if (level > best_simd_level()) return Refusal{concat("this CPU lacks ", name_of(level))};
+    if (const std::optional<Refusal> refusal = refusal_of(level)) return *refusal;
     return prepare(problem);
   };
 }

@@ -123,20 +123,6 @@ __device__ __forceinline__ uint64_t load_word(const MaskTiling& tiling, const Ma
   return uint64_t{flags[2] | flags[3] << 16} << 32 | flags[0] | flags[1] << 16;
 }
 
-// The set bit that has `rank` set bits below it.
-__device__ __forceinline__ int select_bit(uint64_t word, int rank) {
-  int bit = 0;
-#pragma unroll
-  for (int width = MaskTiling::kWordBits / 2; width > 0; width /= 2) {
-    const int below = __popc(static_cast<uint32_t>(word >> bit) & (~0U >> (32 - width)));
-    if (rank >= below) {
-      rank -= below;
-      bit += width;
-    }
-  }
-  return bit;
-}
-
 __global__ void __launch_bounds__(kMostThreads, 4)
     pick_in_teams(const MaskTiling tiling, const MaskData all, const __grid_constant__ Draw draw,
                   int blocks_per_entry) {

@@ -1,0 +1,251 @@
+// Cuts a strided copy into boxes and panels, and shares those among threads.
+#include <algorithm>
+#include <cstdlib>
+#include <utility>
+
+#include "cpu/copy.h"
+#include "cpu/threads.h"
+
+namespace pyops::cpu {
+namespace {
+
+constexpr int64_t kPanelBytes = 16 << 10;
+// The boxes of a slab run one after another, while it is in the second-level cache.
+constexpr int64_t kSlabBytes = 64 << 10;
+
+// The source of all padding.
+constexpr WidestElement kZero{};
+
+// A copy without bounds.
+class Box {
+ public:
+  Box(const CopyProblem& problem, bool is_padding, FindPanelKernel find_kernel)
+      : is_padding_(is_padding),
+        source_offset_(problem.source_offset),
+        destination_offset_(problem.destination_offset),
+        bytes_(problem.count() * problem.element_bytes) {
+    std::vector<CopyAxis> axes(problem.axes, problem.axes + problem.rank);
+    const int64_t element = problem.element_bytes;
+    panel_.unit_bytes = element;
+    if (!axes.empty() && axes[0].source_stride == element &&
+        axes[0].destination_stride == element && axes[0].size * element <= kLongestUnit) {
+      panel_.unit_bytes *= take_least(axes, [](const CopyAxis&) { return 0; }).size;
+    }
+    panel_.written = take_least(axes, [](const CopyAxis&) { return 0; });
+    const int64_t written_step = std::abs(panel_.written.source_stride);
+    const auto source_step = [](const CopyAxis& axis) { return std::abs(axis.source_stride); };
+    const bool transposes = std::ranges::any_of(axes, [&](const CopyAxis& axis) {
+      return axis.source_stride != 0 && source_step(axis) < written_step;
+    });
+    panel_.read = take_least(axes, [&](const CopyAxis& axis) {
+      return transposes ? (axis.source_stride == 0 ? INT64_MAX : source_step(axis)) : reach(axis);
+    });
+    panel_.repeated = take_least(axes, reach);
+
+    const int64_t units = kPanelBytes / panel_.unit_bytes;
+    int64_t side = kLeastPanelCut;
+    while (side * side < units) side *= 2;
+    const int64_t written =
+        cut(panel_.written, transposes ? units / lesser(panel_.read.size, side) : units);
+    const int64_t read = cut(panel_.read, units / written);
+    cut(panel_.repeated, units / written / read);
+    while (!axes.empty()) {
+      const CopyAxis axis = take_least(axes, reach);
+      loops_[loop_count_++] = axis;
+      panel_count_ *= axis.size;
+    }
+    kernel_ = find_kernel(panel_);
+  }
+
+  [[nodiscard]] int64_t bytes() const { return bytes_; }
+  [[nodiscard]] int64_t panel_count() const { return panel_count_; }
+
+  void run(const char* source, char* destination, Range<int64_t> panels) const {
+    if (is_padding_) source = reinterpret_cast<const char*>(&kZero);
+    int64_t from = source_offset_;
+    int64_t to = destination_offset_;
+    std::array<int64_t, kMostLoops> index{};
+    for (int64_t a = 0, rest = panels.begin; rest > 0; rest /= loops_[a++].size) {
+      index[a] = rest % loops_[a].size;
+      from += index[a] * loops_[a].source_stride;
+      to += index[a] * loops_[a].destination_stride;
+    }
+    Panel panel = panel_;
+    for (int64_t number = panels.begin; number < panels.end; ++number) {
+      panel.written.size = extent(0, index[0], panel_.written.size);
+      panel.read.size = extent(1, index[1], panel_.read.size);
+      panel.repeated.size = extent(2, index[2], panel_.repeated.size);
+      kernel_(panel, source + from, destination + to);
+      for (int a = 0; a < loop_count_; ++a) {
+        const bool wraps = ++index[a] == loops_[a].size;
+        const int64_t steps = wraps ? 1 - loops_[a].size : 1;
+        from += steps * loops_[a].source_stride;
+        to += steps * loops_[a].destination_stride;
+        if (!wraps) break;
+        index[a] = 0;
+      }
+    }
+  }
+
+ private:
+  static constexpr int kPanelAxes = 3;
+  static constexpr int kMostLoops = CopyProblem::kMaxRank;
+
+  // The bytes that an axis spans on its denser side. Short ones go inside, to finish cache lines.
+  static int64_t reach(const CopyAxis& axis) {
+    const int64_t source = axis.source_stride == 0 ? INT64_MAX : std::abs(axis.source_stride);
+    return lesser(source, axis.destination_stride) * axis.size;
+  }
+
+  template <class Key>
+  static CopyAxis take_least(std::vector<CopyAxis>& axes, const Key& key) {
+    if (axes.empty()) return {};
+    const auto least = std::ranges::min_element(axes, {}, key);
+    const CopyAxis axis = *least;
+    axes.erase(least);
+    return axis;
+  }
+
+  // Adds the loop over an axis's pieces, of which the last takes the remainder too.
+  int64_t cut(CopyAxis& axis, int64_t wanted) {
+    const int64_t piece = lesser(axis.size, greater<int64_t>(wanted, kLeastPanelCut));
+    remainders_[loop_count_] = axis.size % piece;
+    loops_[loop_count_++] = {axis.size / piece, axis.source_stride * piece,
+                             axis.destination_stride * piece};
+    panel_count_ *= axis.size / piece;
+    return axis.size = piece;
+  }
+
+  [[nodiscard]] int64_t extent(int a, int64_t index, int64_t piece) const {
+    return index + 1 == loops_[a].size ? piece + remainders_[a] : piece;
+  }
+
+  bool is_padding_;
+  int64_t source_offset_;
+  int64_t destination_offset_;
+  int64_t bytes_;
+  Panel panel_{};
+  PanelKernel kernel_;
+  std::array<CopyAxis, kMostLoops> loops_;
+  std::array<int64_t, kPanelAxes> remainders_{};
+  int loop_count_ = 0;
+  int64_t panel_count_ = 1;
+};
+
+// Only these indices of one axis.
+CopyProblem narrowed(CopyProblem problem, int a, Range<int64_t> indices) {
+  problem.move_origin(a, indices.begin);
+  problem.axes[a].size = indices.end - indices.begin;
+  return problem;
+}
+
+class BoxCutter {
+ public:
+  explicit BoxCutter(FindPanelKernel find_kernel) : find_kernel_(find_kernel) {}
+
+  std::vector<Box> cut(CopyProblem problem) {
+    for (int a = 0; a < problem.rank; ++a) {
+      if (problem.axes[a].weight < 0) problem.flip(a);
+    }
+    cut_along(problem, 0);
+    return std::exchange(boxes_, {});
+  }
+
+ private:
+  // The bounds before `b` are known to hold.
+  void cut_along(const CopyProblem& problem, int b) {
+    if (b == CopyProblem::kBounds) return add(problem, /*is_padding=*/false);
+    int coarsest = -1;
+    int64_t last = 0;
+    for (int a = 0; a < problem.rank; ++a) {
+      const CopyAxis& axis = problem.axes[a];
+      if (axis.bound != b || axis.size == 1) continue;
+      last += (axis.size - 1) * axis.weight;
+      if (coarsest < 0 || axis.weight > problem.axes[coarsest].weight) coarsest = a;
+    }
+    const Range<int64_t> bound = problem.bounds[b];
+    if (bound.holds(0) && bound.holds(last)) return cut_along(problem, b + 1);
+    if (greater<int64_t>(bound.begin, 0) >= lesser(bound.end, last + 1)) {
+      if (problem.pads) add(problem, /*is_padding=*/true);
+      return;
+    }
+    // Each end of the bound falls within one step of the axis, which is then cut further.
+    const CopyAxis& axis = problem.axes[coarsest];
+    const auto clamped = [&](int64_t edge) { return std::clamp<int64_t>(edge, 0, last + 1); };
+    int64_t begin = 0;
+    for (const int64_t edge : {clamped(bound.begin), clamped(bound.end), last + 1}) {
+      for (int64_t end : {edge / axis.weight, ceil_div(edge, axis.weight)}) {
+        if (end <= begin) continue;
+        cut_along(narrowed(problem, coarsest, {begin, end}), b);
+        begin = end;
+      }
+    }
+  }
+
+  void add(CopyProblem problem, bool is_padding) {
+    for (CopyAxis& axis : std::span(problem.axes, problem.rank)) {
+      axis = {axis.size, is_padding ? 0 : axis.source_stride, axis.destination_stride};
+    }
+    if (is_padding) problem.source_offset = 0;
+    boxes_.emplace_back(simplified(problem, /*aligned=*/true), is_padding, find_kernel_);
+  }
+
+  FindPanelKernel find_kernel_;
+  std::vector<Box> boxes_;
+};
+
+// The longest axis that is slower than every bounded one in the bounded array, or -1.
+int slab_axis(const CopyProblem& problem) {
+  const auto step = [&](const CopyAxis& axis) {
+    return std::abs(problem.pads ? axis.source_stride : axis.destination_stride);
+  };
+  int64_t slowest_bounded = -1;
+  for (const CopyAxis& axis : std::span(problem.axes, problem.rank)) {
+    if (axis.bound != kUnbounded) slowest_bounded = greater(slowest_bounded, step(axis));
+  }
+  int longest = -1;
+  for (int a = 0; slowest_bounded >= 0 && a < problem.rank; ++a) {
+    const CopyAxis& axis = problem.axes[a];
+    if (step(axis) <= slowest_bounded) continue;
+    if (longest < 0 || axis.size > problem.axes[longest].size) longest = a;
+  }
+  return longest;
+}
+
+}  // namespace
+
+Launch prepare_panel_copy(const CopyProblem& problem, FindPanelKernel find_kernel) {
+  const int a = slab_axis(problem);
+  const CopyAxis axis = a < 0 ? CopyAxis{} : problem.axes[a];
+  const int64_t bytes = problem.count() * problem.element_bytes;
+  const int64_t thickness = std::clamp<int64_t>(kSlabBytes / (bytes / axis.size), 1, axis.size);
+  const int64_t slabs = ceil_div(axis.size, thickness);
+  const auto boxes_of = [&](int64_t steps) {
+    return BoxCutter(find_kernel).cut(a < 0 ? problem : narrowed(problem, a, {0, steps}));
+  };
+  const std::vector<Box> usual = boxes_of(thickness);
+  const std::vector<Box> last =
+      axis.size % thickness == 0 ? usual : boxes_of(axis.size % thickness);
+
+  return {[=](const Call& call) {
+    const auto run_slabs = [&](int threads, int64_t begin, int64_t end) {
+      for (int64_t slab = begin; slab < end; ++slab) {
+        const char* source =
+            static_cast<const char*>(call.data[0]) + slab * thickness * axis.source_stride;
+        char* destination =
+            static_cast<char*>(call.data[1]) + slab * thickness * axis.destination_stride;
+        for (const Box& box : slab + 1 < slabs ? usual : last) {
+          parallel_for(
+              threads, box.panel_count(), 2 * box.bytes(),
+              [&](int64_t first, int64_t past) { box.run(source, destination, {first, past}); });
+        }
+      }
+    };
+    // Too few slabs would leave threads idle, so those share each box instead.
+    if (slabs < 4 * call.threads) return run_slabs(call.threads, 0, slabs);
+    parallel_for(call.threads, slabs, 2 * bytes,
+                 [&](int64_t begin, int64_t end) { run_slabs(1, begin, end); });
+  }};
+}
+
+}  // namespace pyops::cpu

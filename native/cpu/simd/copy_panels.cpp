@@ -1,0 +1,261 @@
+// The inner loops of the strided copy. None reads or writes outside its panel: where a vector
+// doesn't divide an axis, the last one overlaps the one before.
+#include <array>
+#include <bit>
+
+#include "cpu/copy.h"
+#include "cpu/simd/vector.h"
+
+namespace pyops::cpu::PYOPS_LEVEL {
+namespace {
+
+// Rows of block moves are often short, and shuffles within sixteen bytes are cheap at every level.
+constexpr int kShuffleBytes = 16;
+
+template <class T>
+inline constexpr int kRowLanes = kShuffleBytes / sizeof(T);
+
+template <class T>
+using Row = Vector<T, kRowLanes<T>>;
+
+template <int kCount, class Body>
+PYOPS_INLINE void unrolled(const Body& body) {
+  [&]<int... kIndex>(std::integer_sequence<int, kIndex...>) __attribute__((always_inline)) {
+    (body(std::integral_constant<int, kIndex>{}), ...);
+  }(std::make_integer_sequence<int, kCount>{});
+}
+
+// Lane `i` of the result is lane `kSource(i)` of the two rows laid end to end.
+template <auto kSource, class V>
+PYOPS_INLINE V select_lanes(V first, V second) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
+    return __builtin_shufflevector(first, second, kSource(kLane)...);
+  }(std::make_integer_sequence<int, kLanesOf<V>>{});
+}
+
+// Transposes the rows, read end to end as a matrix with `kHeight` rows.
+template <int kHeight, class V, size_t kRows>
+PYOPS_INLINE void transpose(std::array<V, kRows>& rows) {
+  constexpr int kWidth = kLanesOf<V>;
+  const std::array<V, kRows> old = rows;
+  if constexpr (kRows == 3) {
+    unrolled<3>([&](auto row) __attribute__((always_inline)) {
+      constexpr auto kFrom = [](int lane) {
+        const int position = decltype(row)::value * kWidth + lane;
+        return position % kHeight * (3 * kWidth / kHeight) + position / kHeight;
+      };
+      constexpr auto kEarly = [](int lane) {
+        return decltype(kFrom){}(lane) < 2 * kWidth ? decltype(kFrom){}(lane) : -1;
+      };
+      constexpr auto kLate = [](int lane) {
+        return decltype(kFrom){}(lane) < 2 * kWidth ? lane : decltype(kFrom){}(lane)-kWidth;
+      };
+      rows[row] = select_lanes<kLate>(select_lanes<kEarly>(old[0], old[1]), old[2]);
+    });
+  } else if constexpr (kHeight > 1) {
+    // A perfect shuffle rotates the bits of every position by one.
+    unrolled<kRows / 2>([&](auto row) __attribute__((always_inline)) {
+      constexpr auto kLow = [](int lane) { return lane / 2 + lane % 2 * kWidth; };
+      constexpr auto kHigh = [](int lane) { return (lane + kWidth) / 2 + lane % 2 * kWidth; };
+      rows[2 * row] = select_lanes<kLow>(old[row], old[row + kRows / 2]);
+      rows[2 * row + 1] = select_lanes<kHigh>(old[row], old[row + kRows / 2]);
+    });
+    transpose<kHeight / 2>(rows);
+  }
+}
+
+template <int kBytes>
+using Unsigned =
+    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
+
+// A row as pieces of `kBytes` that are `stride` apart.
+template <int kBytes, class V>
+PYOPS_INLINE V load_pieces(const char* from, int64_t stride) {
+  if constexpr (kBytes == kShuffleBytes) {
+    return load<V>(from);
+  } else {
+    Row<Unsigned<kBytes>> pieces{};
+    unrolled<kShuffleBytes / kBytes>([&](auto piece) __attribute__((always_inline)) {
+      pieces[+piece] = load<Unsigned<kBytes>>(from + piece * stride);
+    });
+    return bit_cast<V>(pieces);
+  }
+}
+
+template <int kBytes, class V>
+PYOPS_INLINE void store_pieces(char* to, int64_t stride, V row) {
+  if constexpr (kBytes == kShuffleBytes) {
+    store(to, row);
+  } else {
+    const auto pieces = bit_cast<Row<Unsigned<kBytes>>>(row);
+    unrolled<kShuffleBytes / kBytes>([&](auto piece) __attribute__((always_inline)) {
+      store(to + piece * stride, pieces[+piece]);
+    });
+  }
+}
+
+// Calls `body(first)` for blocks that cover an axis of at least `kBlock` steps.
+template <int kBlock, class Body>
+PYOPS_INLINE void for_each_block(int64_t size, const Body& body) {
+  for (int64_t first = 0; first < size; first += kBlock) body(lesser(first, size - kBlock));
+}
+
+// Weaves `kRows` rows into pieces of one element from each, or the reverse. When `kDense`, the rows
+// are the whole short axis and the pieces are adjacent.
+template <class T, int kRows, bool kWeaves, bool kDense>
+void transpose_panel(const Panel& given, const char* source, char* destination) {
+  const Panel panel = given;  // a copy, which no store can alias
+  constexpr int kPiece = kDense ? kShuffleBytes : kRows * sizeof(T);
+  const CopyAxis& across = kWeaves ? panel.written : panel.read;
+  const CopyAxis& along = kWeaves ? panel.read : panel.written;
+  const int64_t row_stride = kWeaves ? across.source_stride : across.destination_stride;
+  const int64_t column_stride = kDense    ? kRows * sizeof(T)
+                                : kWeaves ? along.destination_stride
+                                          : along.source_stride;
+  const int64_t woven_stride = kDense ? kShuffleBytes : kShuffleBytes / kPiece * column_stride;
+  for (int64_t turn = 0; turn < panel.repeated.size; ++turn) {
+    const char* from = source + turn * panel.repeated.source_stride;
+    char* to = destination + turn * panel.repeated.destination_stride;
+    for_each_block<kRowLanes<T>>(along.size, [&](int64_t column) __attribute__((always_inline)) {
+      for_each_block<kRows>(
+          kDense ? kRows : across.size, [&](int64_t first) __attribute__((always_inline)) {
+            const int64_t apart = first * row_stride + column * sizeof(T);
+            const int64_t woven = column * column_stride + first * sizeof(T);
+            std::array<Row<T>, kRows> rows;
+            unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
+              if constexpr (kWeaves) {
+                rows[row] = load<Row<T>>(from + apart + row * row_stride);
+              } else {
+                rows[row] =
+                    load_pieces<kPiece, Row<T>>(from + woven + row * woven_stride, column_stride);
+              }
+            });
+            transpose<kWeaves ? kRows : kRowLanes<T>>(rows);
+            unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
+              if constexpr (kWeaves) {
+                store_pieces<kPiece>(to + woven + row * woven_stride, column_stride, rows[row]);
+              } else {
+                store(to + apart + row * row_stride, rows[row]);
+              }
+            });
+          });
+    });
+  }
+}
+
+// The kernel with the most rows, up to `kRows`, that the short axis has.
+template <class T, bool kWeaves, int kRows = kRowLanes<T>>
+PanelKernel find_transposition(int64_t across, bool dense) {
+  if constexpr (kRows >= 4) {
+    if (across == 3 && dense) return transpose_panel<T, 3, kWeaves, true>;
+    if (across < kRows) return find_transposition<T, kWeaves, kRows / 2>(across, dense);
+  }
+  if constexpr (kRows < kRowLanes<T>) {
+    if (across == kRows && dense) return transpose_panel<T, kRows, kWeaves, true>;
+  }
+  return transpose_panel<T, kRows, kWeaves, false>;
+}
+
+// Calls `body(from, to)` at the start of each line of a panel.
+template <class Body>
+PYOPS_INLINE void for_each_line(const CopyAxis inner, const CopyAxis outer, const char* source,
+                                char* destination, const Body& body) {
+  for (int64_t i = 0; i < outer.size; ++i) {
+    for (int64_t j = 0; j < inner.size; ++j) {
+      body(source + i * outer.source_stride + j * inner.source_stride,
+           destination + i * outer.destination_stride + j * inner.destination_stride);
+    }
+  }
+}
+
+void copy_lines(const Panel& panel, const char* source, char* destination) {
+  const int64_t bytes = panel.written.size * panel.unit_bytes;
+  for_each_line(panel.read, panel.repeated, source, destination, [&](const char* from, char* to) {
+    if (bytes < kVectorBytes) return copy_short(to, from, bytes);
+    for_each_block<kVectorBytes>(bytes, [&](int64_t at) __attribute__((always_inline)) {
+      store(to + at, load<Vector<char>>(from + at));
+    });
+  });
+}
+
+// The compiler vectorises a step that it knows.
+template <class T, int kStep>
+void gather_lines(const Panel& panel, const char* source, char* destination) {
+  const int64_t size = panel.written.size;
+  for_each_line(panel.read, panel.repeated, source, destination,
+                [size](const char* __restrict from, char* __restrict to) {
+                  constexpr int64_t kBytes = sizeof(T);
+                  for (int64_t i = 0; i < size; ++i)
+                    store(to + i * kBytes, load<T>(from + i * kStep * kBytes));
+                });
+}
+
+// Moves each unit in pieces of `kBytes`; with `kExact` it is one.
+template <int kBytes, bool kExact>
+void move_units(const Panel& panel, const char* source, char* destination) {
+  constexpr int kShortLoop = 8;
+  const int64_t unit = panel.unit_bytes;
+  std::array axes{panel.written, panel.read, panel.repeated};
+  if (axes[0].size < kShortLoop && axes[1].size > axes[0].size) std::swap(axes[0], axes[1]);
+  const CopyAxis line = axes[0];
+  for_each_line(axes[1], axes[2], source, destination, [&](const char* from, char* to) {
+#pragma GCC unroll 2
+    for (int64_t i = 0; i < line.size;
+         ++i, from += line.source_stride, to += line.destination_stride) {
+      std::memcpy(to, from, kBytes);
+      if (!kExact) std::memcpy(to + unit - kBytes, from + unit - kBytes, kBytes);
+    }
+  });
+}
+
+template <int kBytes = kLongestUnit>
+PanelKernel find_unit_mover(int64_t unit) {
+  if constexpr (kBytes > 1) {
+    if (unit < kBytes) return find_unit_mover<kBytes / 2>(unit);
+    if (unit > kBytes) return move_units<kBytes, false>;
+  }
+  return move_units<kBytes, true>;
+}
+
+template <class T>
+PanelKernel find_vector_kernel(const Panel& panel) {
+  constexpr int64_t kBytes = sizeof(T);
+  const auto& [unit, written, read, repeated] = panel;
+  if (written.size >= kRowLanes<T>) {
+    if (written.source_stride == 0) return gather_lines<T, 0>;
+    if (written.source_stride == -kBytes) return gather_lines<T, -1>;
+  }
+  if (read.source_stride == kBytes && written.size > 1 && read.size > 1) {
+    if (read.size >= kRowLanes<T>) {
+      return find_transposition<T, true>(
+          written.size,
+          written.size < kLeastPanelCut && read.destination_stride == written.size * kBytes);
+    }
+    if (written.size >= kRowLanes<T>) {
+      return find_transposition<T, false>(read.size, written.source_stride == read.size * kBytes);
+    }
+  }
+  return written.source_stride == 2 * kBytes ? gather_lines<T, 2> : nullptr;
+}
+
+}  // namespace
+}  // namespace pyops::cpu::PYOPS_LEVEL
+
+namespace pyops::cpu {
+
+template <>
+PanelKernel find_panel_kernel<PYOPS_LEVEL::kLevel>(const Panel& panel) {
+  using namespace PYOPS_LEVEL;
+  const int64_t unit = panel.unit_bytes;
+  if (panel.written.destination_stride == unit) {
+    if (panel.written.source_stride == unit) return copy_lines;
+    if (unit <= 8 && std::has_single_bit(static_cast<uint64_t>(unit))) {
+      const PanelKernel kernel = visit_unsigned(
+          static_cast<int>(unit), [&]<class T>(T) { return find_vector_kernel<T>(panel); });
+      if (kernel != nullptr) return kernel;
+    }
+  }
+  return find_unit_mover(unit);
+}
+
+}  // namespace pyops::cpu
