@@ -42,6 +42,12 @@ void CopyProblem::flip(int a) {
   axis = {axis.size, -axis.source_stride, -axis.destination_stride, axis.bound, -axis.weight};
 }
 
+bool CopyProblem::has_bounds() const {
+  return std::any_of(axes, axes + rank,
+                     [](const CopyAxis& axis) { return axis.bound != kUnbounded; }) ||
+         std::ranges::any_of(bounds, [](const Range<int64_t>& bound) { return !bound.holds(0); });
+}
+
 CopyProblem simplified(CopyProblem problem, bool aligned) {
   if (!aligned) {
     problem.add({problem.element_bytes, 1, 1});

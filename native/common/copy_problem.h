@@ -45,6 +45,8 @@ struct CopyProblem {
   // The same copy, with an axis counted from its other end.
   void flip(int a);
 
+  [[nodiscard]] bool has_bounds() const;
+
   // Those outside too.
   [[nodiscard]] PYOPS_HD int64_t count() const {
     int64_t product = 1;

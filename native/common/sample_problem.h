@@ -15,8 +15,8 @@ struct MaskTiling {
   static constexpr int kTile = 512;
   static constexpr int kWordBits = 64;
   static constexpr int kTileWords = kTile / kWordBits;
-  static constexpr int kMostGroups = 4096;
-  static constexpr int kLeastGroupTiles = 8;
+  static constexpr int kMostGroups = 1024;
+  static constexpr int kLeastGroupTiles = 32;
   // So that a group's count fits in 32 bits.
   static constexpr int64_t kMostGroupTiles = int64_t{1} << 22;
   static constexpr int64_t kMostElements = kMostGroups * kMostGroupTiles * kTile;

@@ -23,61 +23,83 @@ __global__ void copy_plainly(const CopyProblem problem, const char* source, char
 }
 
 struct DirectCopy {
-  CopyProblem problem;
-  FastDivisor sizes[CopyProblem::kMaxRank];
+  struct Axis {
+    FastDivisor size;
+    Weights weights;
+    int64_t source_stride;
+    int64_t destination_stride;
+  };
+
   uint32_t count;
+  bool pads;
+  Range<int> bounds[CopyProblem::kBounds];
+  AxisList<Axis> axes;
 };
 
-// Neighbouring threads write neighbouring elements.
+// Neighbouring threads write neighbouring elements. The addresses are those of element 0.
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     copy_directly(const __grid_constant__ DirectCopy copy, const char* source, char* destination) {
-  const CopyProblem& problem = copy.problem;
+  struct Element {
+    uint32_t digits;
+    const char* from;
+    char* to;
+    int coordinates[CopyProblem::kBounds];
+  };
   const uint32_t first = blockIdx.x * (kThreads * kPerThread) + threadIdx.x;
-  T values[kPerThread];
-  int64_t targets[kPerThread];
+  Element elements[kPerThread];
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i)
+    elements[i] = {first + i * kThreads, source, destination, {}};
+  copy.axes.for_each([&](const DirectCopy::Axis& axis) {
+#pragma unroll
+    for (Element& element : elements) {
+      const uint32_t index = axis.size.take_digit(element.digits);
+      element.from += index * axis.source_stride;
+      element.to += index * axis.destination_stride;
+#pragma unroll
+      for (int b = 0; b < CopyProblem::kBounds; ++b)
+        element.coordinates[b] += static_cast<int>(index) * axis.weights.of[b];
+    }
+  });
+  T values[kPerThread] = {};
   bool wanted[kPerThread];
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
-    uint32_t digits = first + i * kThreads;
-    const bool exists = digits < copy.count;
-    int64_t from = problem.source_offset;
-    targets[i] = problem.destination_offset;
-    int coordinates[CopyProblem::kBounds] = {};
-#pragma unroll 1
-    for (int a = 0; a < problem.rank; ++a) {
-      const CopyAxis& axis = problem.axes[a];
-      const uint32_t index = copy.sizes[a].take_digit(digits);
-      from += index * axis.source_stride;
-      targets[i] += index * axis.destination_stride;
-#pragma unroll
-      for (int b = 0; b < CopyProblem::kBounds; ++b) {
-        coordinates[b] += axis.bound == b ? static_cast<int>(index * axis.weight) : 0;
-      }
-    }
+    const bool exists = first + i * kThreads < copy.count;
     bool inside = exists;
 #pragma unroll
-    for (int b = 0; b < CopyProblem::kBounds; ++b) {
-      inside &= problem.bounds[b].holds(coordinates[b]);
-    }
-    values[i] = T{};
-    if (inside) values[i] = *reinterpret_cast<const T*>(source + from);
-    wanted[i] = problem.pads ? exists : inside;
+    for (int b = 0; b < CopyProblem::kBounds; ++b)
+      inside &= copy.bounds[b].holds(elements[i].coordinates[b]);
+    if (inside) values[i] = *reinterpret_cast<const T*>(elements[i].from);
+    wanted[i] = copy.pads ? exists : inside;
   }
 #pragma unroll
   for (int i = 0; i < kPerThread; ++i) {
-    if (wanted[i]) *reinterpret_cast<T*>(destination + targets[i]) = values[i];
+    if (wanted[i]) *reinterpret_cast<T*>(elements[i].to) = values[i];
   }
 }
 
+// Coordinates and bounds are below the count, so they fit an int too.
 Launch prepare_direct_copy(const CopyProblem& problem) {
-  DirectCopy copy{problem, {}, static_cast<uint32_t>(problem.count())};
-  for (int a = 0; a < problem.rank; ++a) copy.sizes[a] = FastDivisor(problem.axes[a].size);
+  DirectCopy copy{};
+  copy.count = static_cast<uint32_t>(problem.count());
+  copy.pads = problem.pads;
+  for (int b = 0; b < CopyProblem::kBounds; ++b) {
+    copy.bounds[b] = {static_cast<int>(problem.bounds[b].begin),
+                      static_cast<int>(problem.bounds[b].end)};
+  }
+  for (const CopyAxis& axis : std::span(problem.axes, problem.rank)) {
+    copy.axes.add(
+        {FastDivisor(axis.size), Weights(axis), axis.source_stride, axis.destination_stride});
+  }
   const auto kernel =
       visit_element(problem.element_bytes, []<class T>(T) { return &copy_directly<T>; });
-  return {[copy, kernel](const Call& call) {
+  return {[copy, kernel, from = problem.source_offset,
+           to = problem.destination_offset](const Call& call) {
     launch(kernel, {ceil_div<int64_t>(copy.count, kThreads * kPerThread), kThreads}, call.stream,
-           copy, static_cast<const char*>(call.data[0]), static_cast<char*>(call.data[1]));
+           copy, static_cast<const char*>(call.data[0]) + from,
+           static_cast<char*>(call.data[1]) + to);
   }};
 }
 

@@ -1,4 +1,7 @@
 // The strided copy through shared memory: load a tile's runs, rearrange them, store its runs.
+#include <algorithm>
+#include <cstdlib>
+
 #include "cuda/copy.h"
 #include "cuda/copy_tiling.h"
 #include "cuda/launch.cuh"
@@ -8,8 +11,6 @@ namespace pyops::cuda {
 namespace {
 
 constexpr int kMostThreads = 256;
-// The loads from shared memory that a thread has in flight.
-constexpr int kWalkBatch = 4;
 
 __device__ __forceinline__ void start_chunk_load(int shared, const char* address) {
 #if __CUDA_ARCH__ >= 800
@@ -31,54 +32,92 @@ __device__ __forceinline__ int steps_to_bytes(int64_t steps, int stride, int run
   return static_cast<int>(lesser<int64_t>(greater<int64_t>(steps, 0), run_bytes)) * stride;
 }
 
-__device__ __forceinline__ Run locate_run(const CopyTiling& tiling, const TileSide& side,
-                                          const char* operand, uint32_t run, bool is_source) {
-  uint32_t tile = blockIdx.x;
-  int64_t offset = side.offset + side.run_start;
-  int shared = 0;
-  int64_t coordinates[CopyProblem::kBounds] = {};
-  Range<int> bytes{0, side.run_bytes};
-#pragma unroll 1
-  for (int a = 0; a < tiling.rank; ++a) {
-    const CopyTiling::Axis& axis = tiling.axes[a];
-    const uint32_t within = side.axes[a].runs.take_digit(run);
-    const int64_t index = int64_t{axis.tiles.take_digit(tile)} * axis.extent + within;
-    offset += index * side.axes[a].stride;
-    shared += static_cast<int>(within) * side.axes[a].shared_stride;
-    if (index >= axis.size) bytes.end = 0;
-    if (a == side.cut_axis) {
-      bytes.end = lesser(
-          bytes.end, steps_to_bytes(axis.size - index, side.axes[a].shared_stride, side.run_bytes));
-    }
-    if (side.bounded && axis.bound != kUnbounded) {
+// An element's offset from its operand's address, and its bounded coordinates.
+struct Place {
+  int64_t offset;
+  int64_t coordinates[CopyProblem::kBounds];
+
+  template <bool kBounded, class Steps>
+  __device__ __forceinline__ void advance(Steps steps, int64_t stride, const Weights& weights) {
+    offset += steps * stride;
 #pragma unroll
-      for (int b = 0; b < CopyProblem::kBounds; ++b) {
-        coordinates[b] += axis.bound == b ? index * axis.weight : 0;
-      }
-    }
+    for (int b = 0; kBounded && b < CopyProblem::kBounds; ++b)
+      coordinates[b] += int64_t{steps} * weights.of[b];
   }
-  if (side.bounded) {
+};
+
+template <bool kBounded>
+__device__ __forceinline__ Place locate_tile(const TileSide& side) {
+  Place place{side.offset + side.run_start, {}};
+  uint32_t tile = blockIdx.x;
+#pragma unroll 1
+  for (int a = 0; a < side.tile_axes.size; ++a) {
+    const TileSide::TileAxis& axis = side.tile_axes.entries[a];
+    const int64_t start = int64_t{static_cast<int>(axis.tiles.take_digit(tile))} * axis.extent;
+    place.advance<kBounded>(lesser(start, axis.last_start), axis.stride, axis.weights);
+  }
+  return place;
+}
+
+template <bool kBounded>
+__device__ __forceinline__ Run locate_run(const CopyTiling& tiling, const TileSide& side,
+                                          const char* operand, Place place, uint32_t run) {
+  int shared = 0;
+#pragma unroll 1
+  for (int a = 0; a < side.run_axes.size; ++a) {
+    const TileSide::RunAxis& axis = side.run_axes.entries[a];
+    const int steps = static_cast<int>(axis.runs.take_digit(run));
+    place.advance<kBounded>(steps, axis.stride, axis.weights);
+    shared += steps * axis.shared_stride;
+  }
+  const auto& [offset, coordinates] = place;
+  Range<int> bytes{0, side.run_bytes};
 #pragma unroll
-    for (int b = 0; b < CopyProblem::kBounds; ++b) {
-      const Range<int64_t> steps{tiling.bounds[b].begin - coordinates[b],
-                                 tiling.bounds[b].end - coordinates[b]};
-      if (b == side.run_bound) {
-        bytes.begin = steps_to_bytes(steps.begin, side.run_bound_stride, side.run_bytes);
-        bytes.end =
-            lesser(bytes.end, steps_to_bytes(steps.end, side.run_bound_stride, side.run_bytes));
-      } else if (!steps.holds(0)) {
-        bytes.end = 0;
-      }
+  for (int b = 0; kBounded && b < CopyProblem::kBounds; ++b) {
+    const Range<int64_t> steps{tiling.bounds[b].begin - coordinates[b],
+                               tiling.bounds[b].end - coordinates[b]};
+    if (b == side.run_bound) {
+      bytes.begin = steps_to_bytes(steps.begin, side.run_bound_stride, side.run_bytes);
+      bytes.end =
+          lesser(bytes.end, steps_to_bytes(steps.end, side.run_bound_stride, side.run_bytes));
+    } else if (!steps.holds(0)) {
+      bytes.end = 0;
     }
   }
   const int skew = static_cast<int>((reinterpret_cast<uintptr_t>(operand) + offset) % kChunkBytes);
   shared += side.buffer + ((skew - shared) & (kChunkBytes - 1));
-  offset -= skew;
   bytes = bytes.begin < bytes.end ? Range<int>{bytes.begin + skew, bytes.end + skew} : Range<int>{};
-  const bool at_edge = is_source && (offset < tiling.source_span.begin ||
-                                     offset + bytes.end + kChunkBytes > tiling.source_span.end);
-  return {offset, static_cast<uint16_t>(shared), static_cast<uint16_t>(bytes.begin),
-          static_cast<uint16_t>(bytes.end), at_edge};
+  return {offset - skew, static_cast<uint32_t>(shared), static_cast<uint16_t>(bytes.begin),
+          static_cast<uint16_t>(bytes.end)};
+}
+
+// Fills a side's table, and tells whether any of this thread's runs passes the test.
+template <class Test>
+__device__ __forceinline__ bool locate_runs(const CopyTiling& tiling, const TileSide& side,
+                                            const char* operand, int first, const Test& test) {
+  bool any = false;
+  const auto locate = [&]<bool kBounded>() {
+    const Place tile = locate_tile<kBounded>(side);
+#pragma unroll 1
+    for (int i = first; i < side.runs; i += blockDim.x) {
+      const Run run = locate_run<kBounded>(tiling, side, operand, tile, i);
+      shared_at<uint4>(side.table)[i] = bit_cast<uint4>(run);
+      any |= test(run);
+    }
+  };
+  if (first >= side.runs) return false;
+  side.bounded ? locate.template operator()<true>() : locate.template operator()<false>();
+  return any;
+}
+
+// Calls `visit(run, shared)` for this thread's runs; `shared` is where the first chunk is.
+template <class Visit>
+__device__ __forceinline__ void for_each_run(const TileSide& side, const Visit& visit) {
+#pragma unroll 1
+  for (int i = threadIdx.x; i < side.runs; i += blockDim.x) {
+    const Run run = bit_cast<Run>(shared_at<uint4>(side.table)[i]);
+    visit(run, static_cast<int>(run.shared) & -kChunkBytes);
+  }
 }
 
 // Calls `visit(run, at, shared)` for this thread's chunks, each `at` bytes into its run.
@@ -88,143 +127,152 @@ __device__ __forceinline__ void for_each_chunk(const TileSide& side, const Visit
 #pragma unroll 1
   for (uint32_t chunk = threadIdx.x; chunk < count; chunk += blockDim.x) {
     uint32_t number = chunk;
-    const int at = static_cast<int>(side.chunks.take_digit(number)) * kChunkBytes;
+    const uint32_t at = side.chunks.take_digit(number) * kChunkBytes;
     const Run run = bit_cast<Run>(shared_at<uint4>(side.table)[number]);
-    visit(run, at, (run.shared & -kChunkBytes) + at);
+    visit(run, at, static_cast<int>(run.shared / kChunkBytes * kChunkBytes + at));
   }
 }
 
+// Whole chunks are loaded, except where they reach outside the source, which only a tile
+// `kAtEdge` checks. Chunks of padding become zero.
+template <bool kAtEdge>
 __device__ __forceinline__ void load_runs(const CopyTiling& tiling, const char* source) {
-  for_each_chunk(tiling.source, [&](const Run& run, int at, int shared) {
-    if (at >= run.end || at + kChunkBytes <= run.begin) return;
-    if (run.at_edge) {
-      const int64_t offset = run.offset + at;
-      if (offset < tiling.source_span.begin || offset + kChunkBytes > tiling.source_span.end) {
+  const Range<int64_t> span = tiling.source_span;
+  for_each_chunk(tiling.source, [&](const Run& run, uint32_t at, int shared) {
+    const int64_t offset = run.offset + at;
+    if (at >= run.end || at + kChunkBytes <= run.begin) {
+      if (tiling.source.bounded) *shared_at<uint4>(shared) = {};
+    } else if (kAtEdge && (offset < span.begin || offset + kChunkBytes > span.end)) {
 #pragma unroll 1
-        for (int i = 0; i < kChunkBytes; ++i) {
-          if (!tiling.source_span.holds(offset + i)) continue;
-          *shared_at<char>(shared + i) = source[offset + i];
-        }
-        return;
+      for (int i = 0; i < kChunkBytes; ++i) {
+        if (span.holds(offset + i)) *shared_at<char>(shared + i) = source[offset + i];
       }
+    } else {
+      start_chunk_load(shared, source + offset);
     }
-    start_chunk_load(shared, source + run.offset + at);
   });
   finish_chunk_loads();
 }
 
-// The bits of a word's first bytes, for any count of them.
-__device__ __forceinline__ uint32_t first_bytes(int count) {
-  return static_cast<uint32_t>((uint64_t{1} << 8 * lesser(greater(count, 0), 4)) - 1);
+// Calls `visit(at, T{})` for the aligned pieces, of at most half a chunk, that make up the bytes
+// before a range's first whole chunk and after its last.
+template <int kElementBytes, class Visit>
+__device__ __forceinline__ void for_each_ragged_piece(Range<int> bytes, const Visit& visit) {
+  int at = bytes.begin;
+  const auto take = [&]<class Piece>(Piece piece, bool rising) {
+    constexpr int kBytes = sizeof(Piece);
+    if (kBytes < kElementBytes || (rising && (at & kBytes) == 0) || at + kBytes > bytes.end) return;
+    visit(at, piece);
+    at += kBytes;
+  };
+  take(uint8_t{}, true);
+  take(uint16_t{}, true);
+  take(uint32_t{}, true);
+  take(uint64_t{}, true);
+  at = greater(at, bytes.end & -kChunkBytes);
+  take(uint64_t{}, false);
+  take(uint32_t{}, false);
+  take(uint16_t{}, false);
+  take(uint8_t{}, false);
 }
 
-// Each thread visits the chunks that it loaded, so this needs no barrier.
-__device__ __forceinline__ void zero_missing_bytes(const TileSide& side) {
-  for_each_chunk(side, [&](const Run& run, int at, int shared) {
-    if (at >= run.begin && at + kChunkBytes <= run.end) return;
-    const auto kept = [&](int word) {
-      return first_bytes(run.end - at - 4 * word) & ~first_bytes(run.begin - at - 4 * word);
+// The padding that shares a chunk with data.
+template <class T>
+__device__ __forceinline__ void zero_ragged_ends(const TileSide& side) {
+  for_each_run(side, [&](const Run& run, int shared) {
+    const auto zero = [&]<class Piece>(int at, Piece piece) {
+      *shared_at<Piece>(shared + at) = piece;
     };
-    const uint4 old = *shared_at<uint4>(shared);
-    *shared_at<uint4>(shared) = {old.x & kept(0), old.y & kept(1), old.z & kept(2),
-                                 old.w & kept(3)};
+    for_each_ragged_piece<sizeof(T)>({run.begin & -kChunkBytes, run.begin}, zero);
+    for_each_ragged_piece<sizeof(T)>({run.end, (run.end + kChunkBytes - 1) & -kChunkBytes}, zero);
   });
 }
 
-// Elements past the end of an axis move too, and are then not stored.
 template <class T>
 __device__ __forceinline__ void rearrange(const CopyTiling& tiling) {
   const TileWalk& walk = tiling.walk;
-  const int source = shared_at<Run>(tiling.source.table)->shared - tiling.source.run_start;
-  const int destination = shared_at<Run>(tiling.destination.table)->shared;
-  const TileWalk::Axis& walked = walk.axes[walk.walked_axis];
-  const int step = static_cast<int>(walked.extent.divisor());
-  const int from_step = step * walked.source_stride;
-  const int to_step = step * walked.destination_stride;
+  const char* source =
+      shared_at<char>(shared_at<Run>(tiling.source.table)->shared - tiling.source.run_start);
+  char* destination = shared_at<char>(shared_at<Run>(tiling.destination.table)->shared);
 #pragma unroll 1
   for (int point = threadIdx.x; point < walk.points; point += blockDim.x) {
     uint32_t digits = point;
-    int from = source;
-    int to = destination;
-    int left = walk.walked_extent;
-#pragma unroll 1
-    for (int a = 0; a < walk.rank; ++a) {
-      const int digit = static_cast<int>(walk.axes[a].extent.take_digit(digits));
-      from += digit * walk.axes[a].source_stride;
-      to += digit * walk.axes[a].destination_stride;
-      if (a == walk.walked_axis) left -= digit;
-    }
-#pragma unroll 1
-    for (; left > (kWalkBatch - 1) * step; left -= kWalkBatch * step) {
-      T values[kWalkBatch];
+    const char* from = source;
+    char* to = destination;
+    int left = walk.length;
+    walk.pattern.for_each([&](const TileWalk::Axis& axis) {
+      const int digit = static_cast<int>(axis.extent.take_digit(digits));
+      from += digit * axis.source_stride;
+      to += digit * axis.destination_stride;
+      left -= digit * axis.is_walked;
+    });
+    const auto move = [&]<int kCount>() {
+      T values[kCount];
 #pragma unroll
-      for (int i = 0; i < kWalkBatch; ++i) values[i] = *shared_at<T>(from + i * from_step);
+      for (int i = 0; i < kCount; ++i)
+        values[i] = *reinterpret_cast<const T*>(from + i * walk.source_step);
 #pragma unroll
-      for (int i = 0; i < kWalkBatch; ++i) *shared_at<T>(to + i * to_step) = values[i];
-      from += kWalkBatch * from_step;
-      to += kWalkBatch * to_step;
-    }
+      for (int i = 0; i < kCount; ++i)
+        *reinterpret_cast<T*>(to + i * walk.destination_step) = values[i];
+      from += kCount * walk.source_step;
+      to += kCount * walk.destination_step;
+      left -= kCount * walk.step;
+    };
 #pragma unroll 1
-    for (; left > 0; left -= step, from += from_step, to += to_step) {
-      *shared_at<T>(to) = *shared_at<T>(from);
-    }
+    while (left > 7 * walk.step) move.template operator()<8>();
+    if (left > 3 * walk.step) move.template operator()<4>();
+    if (left > walk.step) move.template operator()<2>();
+    if (left > 0) move.template operator()<1>();
   }
 }
 
-__device__ __forceinline__ void store_whole_chunks(const TileSide& side, char* destination) {
-  for_each_chunk(side, [&](const Run& run, int at, int shared) {
+template <class T>
+__device__ __forceinline__ void store_runs(const TileSide& side, char* destination, bool ragged) {
+  for_each_chunk(side, [&](const Run& run, uint32_t at, int shared) {
     if (at < run.begin || at + kChunkBytes > run.end) return;
     *reinterpret_cast<uint4*>(destination + run.offset + at) = *shared_at<uint4>(shared);
   });
-}
-
-// The elements before a run's first whole chunk and after its last.
-template <class T>
-__device__ __forceinline__ void store_ragged_ends(const TileSide& side, char* destination) {
-  constexpr int kPerChunk = kChunkBytes / sizeof(T);
-#pragma unroll 1
-  for (uint32_t i = threadIdx.x; i < side.runs * 2U * kPerChunk; i += blockDim.x) {
-    const Run run = bit_cast<Run>(shared_at<uint4>(side.table)[i / (2 * kPerChunk)]);
-    const int edge = i / kPerChunk % 2 == 0 ? run.begin : run.end;
-    const int at = (edge & -kChunkBytes) + static_cast<int>(i % kPerChunk * sizeof(T));
-    if (edge % kChunkBytes != 0 && at >= run.begin && at < run.end) {
-      *reinterpret_cast<T*>(destination + run.offset + at) =
-          *shared_at<T>((run.shared & -kChunkBytes) + at);
-    }
-  }
+  if (!ragged) return;
+  for_each_run(side, [&](const Run& run, int shared) {
+    for_each_ragged_piece<sizeof(T)>({run.begin, run.end}, [&]<class Piece>(int at, Piece) {
+      *reinterpret_cast<Piece*>(destination + run.offset + at) = *shared_at<Piece>(shared + at);
+    });
+  });
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostThreads)
+__global__ void __launch_bounds__(kMostThreads, 5)
     copy_tiles(const __grid_constant__ CopyTiling tiling, const char* source, char* destination) {
-  // The two sides start at opposite ends of the block, so that they are located side by side.
-#pragma unroll 1
-  for (int i = threadIdx.x; i < tiling.source.runs; i += blockDim.x) {
-    const Run run = locate_run(tiling, tiling.source, source, i, /*is_source=*/true);
-    shared_at<uint4>(tiling.source.table)[i] = bit_cast<uint4>(run);
-  }
-  bool ragged = false;
-#pragma unroll 1
-  for (int i = blockDim.x - 1 - threadIdx.x; i < tiling.destination.runs; i += blockDim.x) {
-    const Run run = locate_run(tiling, tiling.destination, destination, i, /*is_source=*/false);
-    shared_at<uint4>(tiling.destination.table)[i] = bit_cast<uint4>(run);
-    ragged = ragged || (run.begin | run.end) % kChunkBytes != 0;
+  const bool at_edge = locate_runs(tiling, tiling.source, source, threadIdx.x, [&](const Run& run) {
+    return run.end != 0 && (run.offset < tiling.source_span.begin ||
+                            run.offset + run.end + kChunkBytes > tiling.source_span.end);
+  });
+  // From the other end of the block, so that few runs keep different warps busy.
+  bool ragged =
+      locate_runs(tiling, tiling.destination, destination, blockDim.x - 1 - threadIdx.x,
+                  [](const Run& run) { return (run.begin | run.end) % kChunkBytes != 0; });
+  if (__syncthreads_or(at_edge)) {
+    load_runs<true>(tiling, source);
+  } else {
+    load_runs<false>(tiling, source);
   }
   ragged = __syncthreads_or(ragged) != 0;
-  load_runs(tiling, source);
-  if (tiling.fills_zeros) zero_missing_bytes(tiling.source);
-  __syncthreads();
+  if (tiling.source.bounded) {
+    zero_ragged_ends<T>(tiling.source);
+    __syncthreads();
+  }
   rearrange<T>(tiling);
   __syncthreads();
-  store_whole_chunks(tiling.destination, destination);
-  if (ragged) store_ragged_ends<T>(tiling.destination, destination);
+  store_runs<T>(tiling.destination, destination, ragged);
 }
 
 }  // namespace
 
 Launch prepare_tiled_copy(const CopyProblem& problem, pyops_device device) {
   const CopyTiling tiling = tile_copy(problem, limits_of(device).multiprocessors);
-  if (tiling.tiles > INT32_MAX) return std::get<Launch>(prepare_plain_copy(problem, device));
+  const auto is_heavy = [](const CopyAxis& axis) { return std::abs(axis.weight) > INT32_MAX; };
+  if (tiling.tiles > INT32_MAX || std::any_of(problem.axes, problem.axes + problem.rank, is_heavy))
+    return std::get<Launch>(prepare_plain_copy(problem, device));
   const auto kernel =
       visit_element(problem.element_bytes, []<class T>(T) { return &copy_tiles<T>; });
   return {[tiling, kernel](const Call& call) {

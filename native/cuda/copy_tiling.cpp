@@ -10,7 +10,7 @@ namespace {
 // Eight such blocks share a multiprocessor, so that some are always loading.
 constexpr int kMostSharedBytes = 27 << 10;
 constexpr int kLeastSharedBytes = 4 << 10;
-constexpr int kThreads = 256;
+constexpr int kThreads = 128;
 constexpr int kLanes = 32;
 constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
@@ -18,6 +18,11 @@ constexpr int kBankBytes = 4;
 constexpr int kSectorBytes = 32;
 
 using Extents = std::array<int, CopyProblem::kMaxRank>;
+
+struct SideLayout {
+  TileSide side;
+  Extents shared_strides;
+};
 
 // The source or the destination of a copy.
 class Side {
@@ -54,24 +59,15 @@ class Side {
   }
 
   // Takes its room at the end of the `shared_bytes` that are in use.
-  TileSide lay_out(const Extents& extents, int64_t& shared_bytes) const {
-    TileSide side{};
+  SideLayout lay_out(const Extents& extents, int64_t& shared_bytes) const {
+    SideLayout layout{};
+    TileSide& side = layout.side;
     side.run_bytes = problem_.element_bytes;
-    side.cut_axis = -1;
-    side.bounded = problem_.pads == is_source_;
+    side.bounded = problem_.pads == is_source_ && problem_.has_bounds();
     side.run_bound = kUnbounded;
     side.offset = is_source_ ? problem_.source_offset : problem_.destination_offset;
-    std::vector<int> across;
-    bool closed = false;
-    for (const int a : order_) {
-      side.axes[a].stride = stride(a);
-      if (extents[a] == 1) continue;
-      if (closed || !extend_run(side, a, extents[a])) {
-        across.push_back(a);
-      } else if (!is_source_ && extents[a] < problem_.axes[a].size) {
-        closed = true;
-      }
-    }
+    std::array<bool, CopyProblem::kMaxRank> in_run{};
+    for (const int a : order_) in_run[a] = extents[a] == 1 || extend_run(layout, a, extents[a]);
     // An even number, so that warps meet at the edges of sectors.
     const int chunks =
         round_up(ceil_div(side.run_bytes + kChunkBytes - problem_.element_bytes, kChunkBytes), 2);
@@ -79,10 +75,12 @@ class Side {
     int64_t runs = 1;
     // An odd number of chunks spreads neighbouring runs over the banks.
     int64_t bytes = int64_t{chunks + 1} * kChunkBytes;
-    for (const int a : across) {
+    for (const int a : order_) {
+      if (in_run[a]) continue;
       const int64_t pitch = bytes + ((stride(a) - bytes) & (kChunkBytes - 1));
-      side.axes[a].runs = FastDivisor(extents[a]);
-      side.axes[a].shared_stride = static_cast<int>(pitch);
+      layout.shared_strides[a] = static_cast<int>(pitch);
+      side.run_axes.add({FastDivisor(extents[a]), layout.shared_strides[a], stride(a),
+                         Weights(problem_.axes[a])});
       bytes = pitch * extents[a];
       runs *= extents[a];
     }
@@ -90,13 +88,14 @@ class Side {
     side.table = static_cast<int>(shared_bytes);
     side.buffer = static_cast<int>(shared_bytes + runs * sizeof(Run));
     shared_bytes += runs * int64_t{sizeof(Run)} + round_up<int64_t>(bytes, kChunkBytes);
-    return side;
+    return layout;
   }
 
  private:
   // A source run may have small gaps, flips and repeats. Whatever is missing from a run must be at
   // its ends, so bounded axes are its slowest, and go forwards.
-  bool extend_run(TileSide& side, int a, int extent) const {
+  bool extend_run(SideLayout& layout, int a, int extent) const {
+    TileSide& side = layout.side;
     const CopyAxis& axis = problem_.axes[a];
     const int64_t step = stride(a);
     const int bound = side.bounded ? axis.bound : kUnbounded;
@@ -111,10 +110,9 @@ class Side {
       side.run_bound = bound;
       side.run_bound_stride = static_cast<int>(step / axis.weight);
     }
-    side.axes[a].shared_stride = static_cast<int>(step);
+    layout.shared_strides[a] = static_cast<int>(step);
     side.run_bytes += static_cast<int>(std::abs(step)) * (extent - 1);
     side.run_start += static_cast<int>(lesser<int64_t>(step, 0)) * (extent - 1);
-    side.cut_axis = step > 0 ? a : -1;
     return true;
   }
 
@@ -144,17 +142,19 @@ Extents choose_extents(const CopyProblem& problem, const std::array<Side, 2>& si
       extents[a] = too_many;
       continue;
     }
-    // Whole sectors on both sides, where the tile is long enough.
-    const int64_t least_stride =
-        greater<int64_t>(lesser(std::abs(sides[0].stride(a)), sides[1].stride(a)), 1);
-    const int granule =
-        lesser(static_cast<int>(ceil_div<int64_t>(kSectorBytes, least_stride)), extents[a]);
     while (too_many - extents[a] > 1) {
       const int middle = (extents[a] + too_many) / 2;
       (fits(a, middle) ? extents[a] : too_many) = middle;
     }
-    const int64_t tiles = ceil_div<int64_t>(size, extents[a] / granule * granule);
-    extents[a] = static_cast<int>(round_up<int64_t>(ceil_div(size, tiles), granule));
+    // Tiles start on whole sectors of both sides, unless that makes the last one overlap much.
+    const int64_t least_stride =
+        greater<int64_t>(lesser(std::abs(sides[0].stride(a)), sides[1].stride(a)), 1);
+    const int64_t granule =
+        size > 4 * extents[a]
+            ? lesser<int64_t>(ceil_div<int64_t>(kSectorBytes, least_stride), extents[a])
+            : 1;
+    const int64_t tiles = ceil_div(size, extents[a] / granule * granule);
+    extents[a] = static_cast<int>(round_up(ceil_div(size, tiles), granule));
     return extents;
   }
 }
@@ -167,9 +167,9 @@ int bank_passes(const TileWalk& walk, int TileWalk::Axis::* stride, int element_
   for (int lane = 0; lane < lesser(kLanes, walk.points); ++lane) {
     uint32_t point = lane;
     int offset = kMostSharedBytes;
-    for (int a = 0; a < walk.rank; ++a) {
-      offset += static_cast<int>(walk.axes[a].extent.take_digit(point)) * walk.axes[a].*stride;
-    }
+    walk.pattern.for_each([&](const TileWalk::Axis& axis) {
+      offset += static_cast<int>(axis.extent.take_digit(point)) * axis.*stride;
+    });
     const int word = offset / greater(kBankBytes, element_bytes);
     if (std::find(&words[0], &words[distinct], word) != &words[distinct]) continue;
     words[distinct++] = word;
@@ -178,37 +178,39 @@ int bank_passes(const TileWalk& walk, int TileWalk::Axis::* stride, int element_
   return *std::ranges::max_element(passes);
 }
 
-// Roughly the cycles that a multiprocessor spends on a tile.
+// Roughly the instructions that a tile takes, counting a pass over the banks as one.
 int cost_of(const TileWalk& walk, int element_bytes, int threads) {
-  const int steps = ceil_div<int>(walk.walked_extent, walk.axes[walk.walked_axis].extent.divisor());
   const int passes = bank_passes(walk, &TileWalk::Axis::source_stride, element_bytes) +
                      bank_passes(walk, &TileWalk::Axis::destination_stride, element_bytes);
-  const int per_point = 6 + 4 * walk.rank + steps * passes;
-  // Warps without a point idle, but other blocks mostly fill in for them.
-  return per_point * (3 * ceil_div(walk.points, kLanes) + round_up(walk.points, threads) / kLanes);
+  const int per_point =
+      16 + 8 * walk.pattern.size + ceil_div(walk.length, walk.step) * (1 + 2 * passes);
+  // Warps without a point idle, and other blocks fill in for them only in part.
+  return per_point * (ceil_div(walk.points, kLanes) + round_up(walk.points, threads) / kLanes);
 }
 
-TileWalk choose_walk(const CopyTiling& tiling, const std::array<Side, 2>& sides,
-                     int element_bytes) {
-  TileWalk best{.points = 1, .rank = 1, .walked_axis = 0, .walked_extent = 1, .axes = {}};
+// Tries the order of either side, each axis and each step.
+TileWalk choose_walk(const Extents& extents, const std::array<Side, 2>& sides,
+                     const std::array<SideLayout, 2>& layouts, int element_bytes, int threads) {
+  const TileWalk one_element{1, 1, 1, 0, 0, {}};
+  TileWalk best = one_element;
   int least_cost = INT32_MAX;
   for (const Side& side : sides) {
-    TileWalk whole{.points = 1, .rank = 0, .walked_axis = 0, .walked_extent = 1, .axes = {}};
-    for (const int a : side.order()) {
-      if (tiling.axes[a].extent == 1) continue;
-      whole.axes[whole.rank++] = {FastDivisor(tiling.axes[a].extent),
-                                  tiling.source.axes[a].shared_stride,
-                                  tiling.destination.axes[a].shared_stride};
-      whole.points *= tiling.axes[a].extent;
-    }
-    for (int a = 0; a < whole.rank; ++a) {
-      TileWalk walk = whole;
-      walk.walked_axis = a;
-      walk.walked_extent = static_cast<int>(whole.axes[a].extent.divisor());
-      for (int step = 1; step <= lesser(walk.walked_extent, tiling.threads); step *= 2) {
-        walk.axes[a].extent = FastDivisor(step);
-        walk.points = whole.points / walk.walked_extent * step;
-        if (const int cost = cost_of(walk, element_bytes, tiling.threads); cost < least_cost) {
+    for (const int walked : side.order()) {
+      for (int step = 1; step < extents[walked] && step <= threads; step *= 2) {
+        TileWalk walk{1,
+                      extents[walked],
+                      step,
+                      step * layouts[0].shared_strides[walked],
+                      step * layouts[1].shared_strides[walked],
+                      {}};
+        for (const int a : side.order()) {
+          const int extent = a == walked ? step : extents[a];
+          if (extent == 1) continue;
+          walk.pattern.add({FastDivisor(extent), layouts[0].shared_strides[a],
+                            layouts[1].shared_strides[a], a == walked ? 1 : 0});
+          walk.points *= extent;
+        }
+        if (const int cost = cost_of(walk, element_bytes, threads); cost < least_cost) {
           least_cost = cost;
           best = walk;
         }
@@ -229,28 +231,29 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
       std::clamp<int64_t>(share, kLeastSharedBytes, knob("K_SHARED", kMostSharedBytes)));
   const Extents extents = choose_extents(problem, sides, budget);
 
+  int64_t shared_bytes = 0;
+  std::array<SideLayout, 2> layouts{sides[0].lay_out(extents, shared_bytes),
+                                    sides[1].lay_out(extents, shared_bytes)};
+
   CopyTiling tiling{};
-  tiling.rank = problem.rank;
   tiling.threads = knob("K_THREADS", kThreads);
+  tiling.shared_bytes = static_cast<int>(shared_bytes);
   tiling.tiles = 1;
-  tiling.source_span = problem.source_span;
-  for (int b = 0; b < CopyProblem::kBounds; ++b) {
-    tiling.bounds[b] = problem.bounds[b];
-    tiling.fills_zeros |= problem.pads && !problem.bounds[b].holds(0);
-  }
   for (int a = 0; a < problem.rank; ++a) {
     const CopyAxis& axis = problem.axes[a];
     const auto tiles = ceil_div<int64_t>(axis.size, extents[a]);
-    tiling.axes[a] = {FastDivisor(lesser<int64_t>(tiles, INT32_MAX)), extents[a], axis.bound,
-                      axis.size, axis.weight};
     tiling.tiles *= tiles;
-    tiling.fills_zeros |= problem.pads && axis.bound != kUnbounded;
+    for (int side = 0; side < 2 && tiles > 1; ++side) {
+      layouts[side].side.tile_axes.add({FastDivisor(lesser<int64_t>(tiles, INT32_MAX)), extents[a],
+                                        axis.size - extents[a], sides[side].stride(a),
+                                        Weights(axis)});
+    }
   }
-  int64_t shared_bytes = 0;
-  tiling.source = sides[0].lay_out(extents, shared_bytes);
-  tiling.destination = sides[1].lay_out(extents, shared_bytes);
-  tiling.shared_bytes = static_cast<int>(shared_bytes);
-  tiling.walk = choose_walk(tiling, sides, problem.element_bytes);
+  std::ranges::copy(problem.bounds, tiling.bounds);
+  tiling.source_span = problem.source_span;
+  tiling.walk = choose_walk(extents, sides, layouts, problem.element_bytes, tiling.threads);
+  tiling.source = layouts[0].side;
+  tiling.destination = layouts[1].side;
   if (knob("K_SHOW", 0)) {
     printf("  E%d tiles %ld shared %d ext", problem.element_bytes, tiling.tiles,
            tiling.shared_bytes);
@@ -258,8 +261,7 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
     const TileWalk& w = tiling.walk;
     printf(" src %dx%d dst %dx%d points %d walk %d/%d passes %d+%d\n", tiling.source.runs,
            tiling.source.run_bytes, tiling.destination.runs, tiling.destination.run_bytes, w.points,
-           w.walked_extent, w.axes[w.walked_axis].extent.divisor(),
-           bank_passes(w, &TileWalk::Axis::source_stride, problem.element_bytes),
+           w.length, w.step, bank_passes(w, &TileWalk::Axis::source_stride, problem.element_bytes),
            bank_passes(w, &TileWalk::Axis::destination_stride, problem.element_bytes));
     fflush(stdout);
   }

@@ -1,8 +1,9 @@
 // How a strided copy is cut into tiles.
 //
-// A tile is a box of the copy's axes. On either side it is a set of equal runs of adjacent bytes,
-// which move between global and shared memory in aligned chunks. That works at any alignment
-// because a run's place in shared memory is congruent to its address, modulo the chunk.
+// A tile is a box of the copy's axes; the last along an axis overlaps the one before, so all are
+// whole. On either side it is a set of equal runs of adjacent bytes, which move between global and
+// shared memory in aligned chunks. That works at any alignment because a run's place in shared
+// memory is congruent to its address, modulo the chunk.
 #pragma once
 
 #include "common/copy_problem.h"
@@ -16,18 +17,57 @@ inline constexpr int kChunkBytes = 16;
 // Where one run of one tile lies. The block computes these into shared memory.
 struct alignas(kChunkBytes) Run {
   int64_t offset;   // of its first chunk, from the operand's address
-  uint16_t shared;  // of its first byte
+  uint32_t shared;  // of its first byte
   // The bytes that exist, from the start of the first chunk.
   uint16_t begin;
   uint16_t end;
-  uint16_t at_edge;  // whether its chunks reach outside the source
+};
+
+template <class Entry>
+struct AxisList {
+  int size;
+  Entry entries[CopyProblem::kMaxRank];
+
+  void add(const Entry& entry) { entries[size++] = entry; }
+
+  // Unrolled, since parameters are cheapest to read at fixed places.
+  template <class Visit>
+  PYOPS_HD void for_each(const Visit& visit) const {
+#ifdef __CUDA_ARCH__
+#pragma unroll
+#endif
+    for (int a = 0; a < CopyProblem::kMaxRank; ++a) {
+      if (a == size) break;
+      visit(entries[a]);
+    }
+  }
+};
+
+// What a step along an axis adds to each bounded coordinate.
+struct Weights {
+  int of[CopyProblem::kBounds];
+
+  Weights() = default;
+
+  explicit Weights(const CopyAxis& axis) : of{} {
+    if (axis.bound != kUnbounded) of[axis.bound] = static_cast<int>(axis.weight);
+  }
 };
 
 struct TileSide {
-  struct Axis {
-    FastDivisor runs;  // how many a tile has along this axis: 1 if it lies within the run
+  struct TileAxis {
+    FastDivisor tiles;
+    int extent;
+    int64_t last_start;
+    int64_t stride;
+    Weights weights;
+  };
+
+  struct RunAxis {
+    FastDivisor runs;
     int shared_stride;
     int64_t stride;
+    Weights weights;
   };
 
   int runs;
@@ -36,52 +76,44 @@ struct TileSide {
   FastDivisor chunks;  // per run
   int table;           // where the Runs are in shared memory
   int buffer;          // where the data is
-  int cut_axis;        // the axis whose end may cut a run short, or -1
-  bool bounded;        // whether elements outside the bounds are missing on this side
+  bool bounded;        // whether any element is missing on this side
   int run_bound;       // the bound whose coordinate grows along a run, or kUnbounded
   int run_bound_stride;
   int64_t offset;
-  Axis axes[CopyProblem::kMaxRank];
+  AxisList<TileAxis> tile_axes;  // from tile to tile
+  AxisList<RunAxis> run_axes;    // from run to run within a tile
 };
 
 // How threads share the elements of a tile. Each takes points of a pattern, and from each point
-// walks along one axis in equal steps.
+// walks along one axis in equal steps. Strides are in shared memory.
 struct TileWalk {
   struct Axis {
     FastDivisor extent;
-    int source_stride;  // in shared memory
+    int source_stride;
     int destination_stride;
+    int is_walked;  // if so, its extent in the pattern is the step
   };
 
   int points;
-  int rank;
-  int walked_axis;  // its extent in the pattern is the step
-  int walked_extent;
-  Axis axes[CopyProblem::kMaxRank];
+  int length;
+  int step;
+  int source_step;
+  int destination_step;
+  AxisList<Axis> pattern;
 };
 
 struct CopyTiling {
-  struct Axis {
-    FastDivisor tiles;
-    int extent;
-    int bound;
-    int64_t size;
-    int64_t weight;
-  };
-
-  int rank;
   int threads;
   int shared_bytes;
-  bool fills_zeros;
   int64_t tiles;
   Range<int64_t> bounds[CopyProblem::kBounds];
   Range<int64_t> source_span;
-  Axis axes[CopyProblem::kMaxRank];
+  TileWalk walk;
   TileSide source;
   TileSide destination;
-  TileWalk walk;
 };
 
+// Usable only if the tiles and the problem's weights fit an int.
 CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors);
 
 }  // namespace pyops::cuda

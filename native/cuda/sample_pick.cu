@@ -17,9 +17,6 @@ constexpr int kGroupsPerThread = MaskTiling::kMostGroups / kMostThreads;
 // Beyond this, blocks take several turns and so sum the groups less often.
 constexpr int kMostBlocksPerEntry = 2048;
 
-// The gaps keep threads that each scan consecutive groups out of each other's banks.
-PYOPS_HD int slot_of(int group) { return group + group / kGroupsPerThread; }
-
 // The sum over this lane and those before it, within each `kWidth` lanes.
 template <int kWidth, class T>
 __device__ __forceinline__ T running_sum(T value) {
@@ -40,24 +37,12 @@ __device__ __forceinline__ uint32_t team_ballot(bool predicate) {
 // Fills `starts` with the true elements before each group, and gives the entry's total.
 __device__ __forceinline__ int64_t sum_groups(const uint32_t* counts, int groups, int64_t* starts) {
   __shared__ int64_t warp_sums[kMostThreads / kWarpSize];
-  uint32_t loaded[kGroupsPerThread];
-#pragma unroll
-  for (int i = 0; i < kGroupsPerThread; ++i) {
-    const int group = threadIdx.x + i * blockDim.x;
-    loaded[i] = group < groups ? counts[group] : 0;
-  }
-#pragma unroll
-  for (int i = 0; i < kGroupsPerThread; ++i) {
-    const int group = threadIdx.x + i * blockDim.x;
-    if (group < groups) starts[slot_of(group)] = loaded[i];
-  }
-  __syncthreads();
   const int first = threadIdx.x * kGroupsPerThread;
-  int64_t* own = starts + slot_of(first);
+  uint32_t loaded[kGroupsPerThread];
   int64_t sum = 0;
 #pragma unroll
   for (int i = 0; i < kGroupsPerThread; ++i) {
-    loaded[i] = first + i < groups ? static_cast<uint32_t>(own[i]) : 0;
+    loaded[i] = first + i < groups ? counts[first + i] : 0;
     sum += loaded[i];
   }
   const int64_t running = running_sum<kWarpSize>(sum);
@@ -72,7 +57,7 @@ __device__ __forceinline__ int64_t sum_groups(const uint32_t* counts, int groups
   }
 #pragma unroll
   for (int i = 0; i < kGroupsPerThread; ++i) {
-    if (first + i < groups) own[i] = start;
+    if (first + i < groups) starts[first + i] = start;
     start += loaded[i];
   }
   __syncthreads();
@@ -123,29 +108,31 @@ __device__ __forceinline__ uint64_t load_word(const MaskTiling& tiling, const Ma
   return uint64_t{flags[2] | flags[3] << 16} << 32 | flags[0] | flags[1] << 16;
 }
 
-__global__ void __launch_bounds__(kMostThreads, 4)
+__global__ void __launch_bounds__(kMostThreads, 3)
     pick_in_teams(const MaskTiling tiling, const MaskData all, const __grid_constant__ Draw draw,
-                  int blocks_per_entry) {
-  wait_for_previous_kernel();
+                  const FastDivisor blocks_per_entry) {
   auto* starts = shared_at<int64_t>(0);
   const int member = threadIdx.x % kTeam;
   const int teams = blockDim.x / kTeam;
+  uint32_t first_entry = blockIdx.x;
+  const uint32_t block = blocks_per_entry.take_digit(first_entry);
+  wait_for_previous_kernel();
   const uint64_t seed = draw.seed();
-  for (int64_t entry = blockIdx.x / blocks_per_entry; entry < tiling.entries;
-       entry += gridDim.x / blocks_per_entry) {
+  for (int64_t entry = first_entry; entry < tiling.entries;
+       entry += blocks_per_entry.divide(gridDim.x)) {
     const MaskData mask = all.of_entry(tiling, entry);
     const int64_t total = sum_groups(mask.counts, tiling.groups, starts);
     const Shuffle shuffle(shuffle_key(seed, entry), greater<int64_t>(total, 1));
-    for (int64_t first = blockIdx.x % blocks_per_entry * teams; first < draw.format.count;
-         first += blocks_per_entry * teams) {
+    for (int64_t first = block * teams; first < draw.format.count;
+         first += blocks_per_entry.divisor() * teams) {
       const int64_t pick = first + threadIdx.x / kTeam;
       int64_t position = Draw::kNothing;
       int writer = 0;
       // Teams without a pick go along, since the whole warp votes.
       if (first < total) {
         int64_t rank = pick < total ? shuffle(pick) : 0;
-        const Found group = search(tiling.groups, tiling.groups, rank,
-                                   [&](int place) { return starts[slot_of(place)]; });
+        const Found group =
+            search(tiling.groups, tiling.groups, rank, [&](int place) { return starts[place]; });
         rank -= group.start;
         const Range<int64_t> tiles = tiling.tiles_of(group.place);
         const uint32_t* before = mask.counts + tiling.groups + tiles.begin;
@@ -177,9 +164,10 @@ void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& 
       lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / kTeam), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
   const Grid grid{entries_at_once * blocks_per_entry, threads,
-                  slot_of(tiling.groups) * static_cast<int>(sizeof(int64_t)),
+                  tiling.groups * static_cast<int>(sizeof(int64_t)),
                   knob("K_EARLY", 1) && can_start_early(pick_in_teams)};
-  launch(pick_in_teams, grid, call.stream, tiling, mask, draw, blocks_per_entry);
+  if (knob("K_NOPICK", 0)) return;
+  launch(pick_in_teams, grid, call.stream, tiling, mask, draw, FastDivisor(blocks_per_entry));
 }
 
 }  // namespace pyops::cuda

@@ -33,7 +33,7 @@ class Batch {
     for (int a = 0; a < mask.rank; ++a) (a < dims_ ? entries : size) *= mask.shape[a];
     if (size > MaskTiling::kMostElements) {
       fail(PYOPS_ERROR_VALUE, "mask has shape ", shape_of(mask),
-           ", which is too large: a batch entry may hold at most 2^43 elements");
+           ", which is too large: a batch entry may hold at most 2^41 elements");
     }
     return {entries, size};
   }
