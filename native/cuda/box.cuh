@@ -52,6 +52,12 @@ __device__ __forceinline__ int misalignment(const T* address, int chunk) {
   return static_cast<int>(reinterpret_cast<uintptr_t>(address) / sizeof(T)) & (chunk - 1);
 }
 
+__device__ __forceinline__ void prefetch([[maybe_unused]] const void* global) {
+#ifdef __CUDA_ARCH__
+  asm volatile("prefetch.global.L2 [%0];" ::"l"(global));
+#endif
+}
+
 __device__ __forceinline__ void start_chunk_copy(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
@@ -88,7 +94,7 @@ __device__ __forceinline__ void for_each_run(const BoxLayout& layout, const Exte
       if (layout.runs_along[a].divisor() == 1) continue;
       const int place = layout.runs_along[a].take_digit(rest);
       inside = inside && place < extent[a];
-      array_offset += place * layout.stride[a];
+      array_offset += static_cast<uint32_t>(place) * static_cast<uint64_t>(layout.stride[a]);
       shared_offset += place * layout.pitch[a];
     }
     if (inside) move(array_offset, shared_offset, length, member);
@@ -127,22 +133,23 @@ __device__ __forceinline__ const T* start_box_load(const BoxLayout& layout, cons
   return box;
 }
 
-// Stores the box that starts at `box`, which is as far from a chunk boundary as `destination` is.
+// Stores a box and leaves zeros in its place. It is as far from a chunk boundary as `destination`.
 template <class T, class Held>
-__device__ __forceinline__ void store_box(const BoxLayout& layout, const Extent& extent,
-                                          const Held* box, T* destination) {
+__device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent& extent,
+                                          Held* box, T* destination) {
   constexpr int kChunk = kPerChunk<T>;
   const int step = layout.team.divisor() * kChunk;
   for_each_run(layout, extent,
                [&](int64_t array_offset, int shared_offset, int length, int member) {
-                 const Held* from = box + shared_offset;
+                 Held* from = box + shared_offset;
                  T* to = destination + array_offset;
                  const int begin = lesser(-misalignment(to, kChunk) & (kChunk - 1), length);
                  const int whole = (length - begin) & -kChunk;
 #pragma unroll 1
                  for (int i = begin + member * kChunk; i < begin + whole; i += step) {
                    const auto held = load_pack<Held, kChunk>(from + i);
-                   Pack<T, kChunk> stored;
+                   store_pack(from + i, Pack<Held, kChunk>{});
+      Pack<T, kChunk> stored;
 #pragma unroll
                    for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);
                    store_pack(to + i, stored);
@@ -151,6 +158,7 @@ __device__ __forceinline__ void store_box(const BoxLayout& layout, const Extent&
                  for (int i = member; i < length - whole; i += layout.team.divisor()) {
                    const int edge = i < begin ? i : i + whole;
                    to[edge] = static_cast<T>(from[edge]);
+      from[edge] = {};
                  }
                });
 }

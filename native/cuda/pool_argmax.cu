@@ -1,5 +1,4 @@
 #include "cuda/pool_forward.cuh"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 
@@ -12,10 +11,9 @@ ForwardKernels argmax_kernels(const ForwardProblem& problem) {
       constexpr int kShape = decltype(shape)::value;
       using Single = std::conditional_t<kIsHalf<T>, HalfArgMax<T>, ArgMax<T>>;
       using Packed = std::conditional_t<kIsHalf<T>, HalfPairArgMax<T>, ArgMax<T>>;
-      if constexpr (kShape < 4) {
-        if (knob("NARROW", 0)) return ForwardKernels{kernel_with<ChannelLanes<Packed, 2 / Packed::kPerWord, kShape>>(), kernel_with<RowLanes<Single, 2, kShape>>(), kernel_with<ChannelLanes<Single, 1, kShape>>()};
-      }
-      return usual_kernels<Single, Packed, lesser(kPerChunk<T>, 4) / Packed::kPerWord, kShape>();
+      using InRows = std::conditional_t<kIsHalf<T>, HalfKeyArgMax<T>, ArgMax<T>>;
+      constexpr int kWords = lesser(kPerChunk<T>, 4) / Packed::kPerWord;
+      return usual_kernels<Single, Packed, kWords, kShape, InRows>();
     });
   });
 }

@@ -21,7 +21,7 @@ class Column {
         windows_{settled(window[1]), settled(window[1] + length)},
         lanes_(tiling, window[3]),
         first_slice_(settled(greater(march_.start(window[1]), 0))),
-        prefetch_(tiling.prefetch) {
+        prefetched_rows_(tiling.prefetched_rows) {
     constexpr uint32_t kElementBytes = sizeof(typename Lanes::Element);
     const SmallAxis rows = known_axis<Lanes::kShape>(tiling, 1);
     const Range<int> taps = rows.taps(window[2]);
@@ -47,8 +47,20 @@ class Column {
     }
   }
 
+  // Reads a tap of one of the windows of RowLanes again.
+  __device__ __forceinline__ auto cell_at(const ForwardTiling& tiling, int window, int lane,
+                                          uint32_t code) const {
+    const int tap = tiling.taps[1].take_digit(code);
+    const int row = tiling.taps[0].take_digit(code) - first_code_ / kKnown.kernel;
+    const int slice = march_.start(window) + static_cast<int>(code) - first_slice_;
+    const auto* cells = reinterpret_cast<const typename Lanes::Element*>(
+        source_ + (slice * slice_bytes_ + row * row_bytes_));
+    return cells[lane * Lanes::kLaneStride + tap - kKnown.usual_padding()];
+  }
+
  private:
   static constexpr WindowShape kKnown = Lanes::kKnown;
+  static constexpr int kPrefetchSlices = 4;  // about a turn ahead
   static constexpr int kTurn = Lanes::kForm.turn;
 
   static __device__ __forceinline__ States merged(States states, const States& later) {
@@ -65,15 +77,17 @@ class Column {
     return states;
   }
 
+  [[nodiscard]] __device__ __forceinline__ const char* slice_at(int slice) const {
+    return source_ + uint64_t{static_cast<uint32_t>(slice - first_slice_)} * slice_bytes_;
+  }
+
   // The cross-sections of N slices at once, so that their loads are in flight together.
   template <int N>
   __device__ __forceinline__ void reduce_slices(const Reducer& reducer, const int (&slices)[N],
                                                 States* states) const {
     const char* rows[N];
 #pragma unroll
-    for (int n = 0; n < N; ++n) {
-      rows[n] = source_ + uint64_t{static_cast<uint32_t>(slices[n] - first_slice_)} * slice_bytes_;
-    }
+    for (int n = 0; n < N; ++n) rows[n] = slice_at(slices[n]);
     int code = first_code_;
     lanes_.template reduce<true>(reducer, rows, code, states);
 #pragma unroll 1
@@ -93,15 +107,14 @@ class Column {
     int slices[N];
 #pragma unroll
     for (int n = 0; n < N; ++n) slices[n] = lesser(greater(first + n, 0), last_slice_);
-#if __CUDA_ARCH__ >= 800
-    if (Lanes::kForm.lane_axis != LaneAxis::kNone && prefetch_ > 0) {
+    if (Lanes::kForm.lane_axis != LaneAxis::kNone && prefetched_rows_ > 0) {
 #pragma unroll
       for (int n = 0; n < N; ++n) {
-        const char* ahead = source_ + uint64_t{static_cast<uint32_t>(lesser(slices[n] + prefetch_, last_slice_) - first_slice_)} * slice_bytes_;
-        asm volatile("prefetch.global.L2 [%0];" ::"l"(ahead));
+        const char* ahead = slice_at(lesser(slices[n] + kPrefetchSlices, last_slice_));
+        prefetch(ahead);
+        if (kKnown.stride > 1 && prefetched_rows_ > 1) prefetch(ahead + (rows_ > 1 ? row_bytes_ : 0));
       }
     }
-#endif
     reduce_slices(reducer, slices, states);
 #pragma unroll
     for (int n = 0; n < N; ++n) {
@@ -179,7 +192,7 @@ class Column {
   Lanes lanes_;
   int first_slice_;
   int last_slice_;
-  int prefetch_;
+  int prefetched_rows_;
   const char* source_;  // the first tap on the input, in `first_slice_`
   uint32_t slice_bytes_;
   uint32_t row_bytes_;

@@ -117,13 +117,13 @@ ForwardKernels visit_shape(int shape, const Visit& visit) {
 }
 
 // `Single` takes one element a word. `Packed` may take more, and kWords of them make a vector.
-template <class Single, class Packed, int kWords, int kShape>
+template <class Single, class Packed, int kWords, int kShape, class InRows = Single>
 ForwardKernels usual_kernels() {
   ForwardKernels kernels{kernel_with<ChannelLanes<Packed, kWords, kShape>>()};
   if constexpr (kShape != kAnyWindow) {
     constexpr int kFitting = kPerChunk<typename Single::Element> / kWindowShapes[kShape].stride;
     constexpr int kMost = sizeof(typename Single::Element) == 1 ? 8 : 4;
-    kernels.push_back(kernel_with<RowLanes<Single, lesser(kFitting, kMost), kShape>>());
+    kernels.push_back(kernel_with<RowLanes<InRows, lesser(kFitting, kMost), kShape>>());
   }
   kernels.push_back(kernel_with<ChannelLanes<Single, 1, kShape>>());
   return kernels;

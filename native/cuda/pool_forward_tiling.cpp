@@ -10,14 +10,15 @@
 namespace pyops::cuda {
 namespace {
 
-// Eight such blocks share a multiprocessor, so some are always loading.
-constexpr int kStagedTileBytes = 26 << 10;
+// Many such blocks share a multiprocessor, so some are always loading.
+constexpr int kStagedTileBytes = 13 << 10;
 // Staged strips are cut no shorter than it takes to give this many threads a column.
 constexpr int kLeastStagedColumns = 96;
 // Small blocks leave fewer threads idle at the edges of an array and at the end of a launch.
 constexpr int kDirectThreads = 128;
 // Keeps the codes of a strip's taps within 16 bits.
 constexpr int kLongestStrip = 64;
+constexpr int kLineBytes = 128;
 constexpr int kMostSlidingRows = 15;
 // What starting a run and a column cost, as bytes moved.
 constexpr double kStagedRunBytes = 512;
@@ -40,7 +41,10 @@ bool suits(const ColumnForm& form, const ForwardProblem& problem) {
   if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
   const WindowShape& shape = kWindowShapes[problem.shape];
   const SmallAxis& row = problem.marched.axis[2];
-  return problem.marched.inner == 1 && row.stride == shape.stride &&
+  // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up for.
+  const bool writes_well = problem.original.index_bytes < 8 ||
+                           int64_t{problem.marched.axis[1].output} * row.output >= 32;
+  return writes_well && problem.marched.inner == 1 && row.stride == shape.stride &&
          row.pad_before == shape.usual_padding() && row.output % form.lanes == 0 &&
          row.input == int64_t{row.output} * row.stride;
 }
@@ -86,7 +90,9 @@ class Tiler {
     tiling.taps = {FastDivisor(tiling.axis[1].kernel), FastDivisor(tiling.axis[2].kernel)};
     tiling.plane_stride = problem_.plane_stride;
     tiling.count_include_pad = problem_.original.count_include_pad;
-    tiling.prefetch = knob("PF", 0);
+    // Where a warp's loads are scattered, prefetches only add to the cache's work.
+    const bool scattered = dense_strides(input_)[1] * bytes_ < kLineBytes;
+    tiling.prefetched_rows = knob("PF", scattered ? 0 : lesser(tiling.axis[1].stride, 2));
     if (tiling.grid.count() > INT32_MAX || !set_index_steps(tiling)) return std::nullopt;
     share_out(tile, tiling);
     if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d blocks %ld\n", lanes_[3] * lanes_[4], tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.grid.count()), fflush(stdout);
@@ -150,14 +156,19 @@ class Tiler {
     });
   }
 
-  // Long strips read fewer slices twice and start fewer columns; short ones fill the GPU.
+  // Short strips keep the blocks in flight on neighbouring addresses, which memory serves fastest.
+  // Long ones reduce fewer slices twice, which pays where arithmetic is the limit.
   [[nodiscard]] int direct_strip() const {
-    const int64_t threads_wanted = int64_t{limits_.multiprocessors} * 2048;
-    const auto strips = ceil_div(threads_wanted, volume(columns_of(output_)));
-    const SmallAxis& march = problem_.marched.axis[0];
-    const int longest = march.extent() > march.stride + 1 ? 32 : 8;
-    const int length = lesser(static_cast<int>(ceil_div<int64_t>(march.output, strips)), longest);
-    return round_up(ceil_div(march.output, ceil_div(march.output, knob("STRIP", length))), turn_);
+    const auto& [march, rows, taps] = problem_.marched.axis;
+    const PoolProblem& original = problem_.original;
+    const bool is_heavy = original.reduction == Reduction::kAverage || original.compact();
+    int length = std::clamp(4 * (march.extent() - march.stride), turn_, 32);
+    if (is_heavy && march.extent() > march.stride && (march.stride > 1 || rows.kernel > 1)) length *= 2;
+    if (original.index_bytes == 8 && rows.kernel == 1) length = greater(length / 2, 4);
+    const int64_t threads_wanted = int64_t{limits_.multiprocessors} * 1024;
+    const auto strips = greater<int64_t>(ceil_div(march.output, knob("STRIP", length)),
+                                         ceil_div(threads_wanted, volume(columns_of(output_))));
+    return round_up(static_cast<int>(ceil_div<int64_t>(march.output, strips)), turn_);
   }
 
   [[nodiscard]] Extent direct_tile() const {
@@ -182,7 +193,7 @@ class Tiler {
     columns[1] = ceil_div(tile[1], tiling.strip);
     for (int a = 0; a < kBoxAxes; ++a) tiling.columns[a] = FastDivisor(columns[a]);
     tiling.column_count = static_cast<int>(volume(columns));
-    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 128) : kForwardThreads);
+    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 256) : kForwardThreads);
     // Even a tile of few columns is loaded by a fair number of threads.
     if (staged_) tiling.threads = greater(tiling.threads, 64);
   }

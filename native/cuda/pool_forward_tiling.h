@@ -58,7 +58,7 @@ struct ForwardTiling {
   // whole slices, rows and taps before it. They may wrap.
   std::array<uint32_t, kSpatialAxes> index_step;
   bool count_include_pad;
-  int prefetch;
+  int prefetched_rows;  // of each slice ahead: 0 to 2
 };
 
 // The input cells that a tile of outputs loads. One that has a whole axis takes all of it: unread

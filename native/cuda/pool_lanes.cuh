@@ -133,7 +133,7 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
                                          States* states) const {
 #pragma unroll
     for (int n = 0; n < N; ++n) {
-      const auto cells = lift_cells(reducer, reinterpret_cast<const Element*>(rows[n]), code);
+      const auto cells = lift_cells(reducer, reinterpret_cast<const Element*>(rows[n]));
       if constexpr (R::kSums) {
         // In the order that a thread with one lane adds in.
 #pragma unroll
@@ -144,9 +144,10 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
           states[n][lane] = kStarts && tap == 0 ? next : R::merge(states[n][lane], next);
         }
       } else {
-        const States row = merge_runs<kKnown.kernel, kLaneStride, kLanes>(cells.data(), R::merge);
+        States row = merge_runs<kKnown.kernel, kLaneStride, kLanes>(cells.data(), R::merge);
 #pragma unroll
         for (int lane = 0; lane < kLanes; ++lane) {
+          if constexpr (R::kHasCodes) row[lane] = R::moved(row[lane], code);
           states[n][lane] = kStarts ? row[lane] : R::merge(states[n][lane], row[lane]);
         }
       }
@@ -164,23 +165,47 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
   static constexpr int kHalo = kBefore == 3 ? 4 : greater(kBefore, 1);
   static_assert(kAfter <= kHalo && kHalo <= kOwn);
 
-  __device__ __forceinline__ auto lift_cells(const R& reducer, const Element* own, int code) const {
-    using Halo = Pack<Element, kHalo>;
-    const auto body = load_pack<Element, kOwn>(own);
-    Halo before;
+  // N cells, as loaded or, for a reducer that recodes them, in pairs.
+  template <int N>
+  using Cells = std::conditional_t<R::kRecodes, Pack<uint32_t, ceil_div(N, 2)>, Pack<Element, N>>;
+
+  template <int N>
+  static __device__ __forceinline__ Cells<N> load(const R& reducer, const Element* first, bool exists) {
+    Cells<N> cells;
 #pragma unroll
-    for (Element& element : before.at) element = reducer.padding();
-    Halo after = before;
-    if (kBefore > 0 && !at_start_) before = load_pack<Element, kHalo>(own - kHalo);
-    if (kAfter > 0 && !at_end_) after = load_pack<Element, kHalo>(own + kOwn);
+    for (auto& cell : cells.at) cell = reducer.padding();
+    if constexpr (R::kRecodes) {
+      if (N == 1 && exists) cells.at[0] = *first;
+      if (N > 1 && exists) cells = load_pack<uint32_t, ceil_div(N, 2)>(first);
+#pragma unroll
+      for (uint32_t& pair : cells.at) pair = reducer.recode(pair);
+    } else {
+      if (exists) cells = load_pack<Element, N>(first);
+    }
+    return cells;
+  }
+
+  template <class Loaded>
+  static __device__ __forceinline__ auto lift(const R& reducer, const Loaded& cells, int i, int code) {
+    if constexpr (R::kRecodes) {
+      return R::lift(cells.at[i / 2], i % 2, code);
+    } else {
+      return reducer.lift(cells.at[i], code);
+    }
+  }
+
+  // Codes count from the first lane's first tap.
+  __device__ __forceinline__ auto lift_cells(const R& reducer, const Element* own) const {
+    const auto body = load<kOwn>(reducer, own, true);
+    const auto before = load<kHalo>(reducer, own - kHalo, kBefore > 0 && !at_start_);
+    const auto after = load<kHalo>(reducer, own + kOwn, kAfter > 0 && !at_end_);
     std::array<typename R::State, kBefore + kOwn + kAfter> cells;
 #pragma unroll
     for (int i = 0; i < kBefore + kOwn + kAfter; ++i) {
       const int place = i - kBefore;
-      const Element element = place < 0      ? before.at[place + kHalo]
-                              : place < kOwn ? body.at[place]
-                                             : after.at[place - kOwn];
-      cells[i] = reducer.lift(element, code + i);
+      cells[i] = place < 0      ? lift(reducer, before, place + kHalo, i)
+                 : place < kOwn ? lift(reducer, body, place, i)
+                                : lift(reducer, after, place - kOwn, i);
     }
     // Padding that comes first would win a tie.
 #pragma unroll

@@ -54,6 +54,7 @@ struct HalfPairs {
 // What the maxima share.
 struct Maximum {
   static constexpr bool kSums = false;
+  static constexpr bool kRecodes = false;
 
   ReducerArguments arguments;
 };
@@ -161,7 +162,6 @@ struct HalfArgMax : Maximum, HalfPairs<Half> {
   static constexpr bool kHasCodes = true;
 
   __device__ State lift(Word word, int code) const { return __byte_perm(word, code, 0x5410); }
-  static __device__ Element padding() { return HalfPairs<Half>::kMinusInfinity; }
 
   static __device__ State merge(State first, State later) {
     const Half best = pair(first).x;
@@ -174,6 +174,50 @@ struct HalfArgMax : Maximum, HalfPairs<Half> {
 
   __device__ Word value(State state) const { return static_cast<Word>(state); }
   static __device__ int code(State state, int /*element*/) { return static_cast<int>(state >> 16); }
+};
+
+// For rows, where a cell serves several windows and so repays a conversion: to an integer that
+// orders as the value does, above the code's complement. A merge is then one integer maximum.
+template <class Half>
+struct HalfKeyArgMax : Maximum, HalfPairs<Half> {
+  using Element = uint16_t;
+  using Word = uint16_t;
+  using State = int;
+  using HalfPairs<Half>::pair;
+  static constexpr int kPerWord = 1;
+  static constexpr bool kHasCodes = true;
+  static constexpr bool kRecodes = true;
+
+  // Non-zero once a -0 or a NaN has been seen, whose key doesn't give its bits back.
+  mutable uint32_t blurred = 0;
+
+  // Two cells to their keys, which `lift` then takes.
+  __device__ uint32_t recode(uint32_t cells) const {
+    // Adding zero turns -0 into 0, and every NaN into the positive one with all bits set.
+    const auto sum = __hadd2(pair(cells), pair(0));
+    const uint32_t plain = reinterpret_cast<const uint32_t&>(sum);
+    blurred |= plain ^ cells;
+    return flip_negatives(plain);
+  }
+
+  static __device__ State lift(uint32_t keys, int which, int code) {
+    return static_cast<State>(which == 0 ? keys * 0x10000U + (0xffffU - code) : __byte_perm(keys, 0xffffU - code, 0x3254));
+  }
+
+  static __device__ uint32_t padding() { return HalfPairs<Half>::kMinusInfinity * 0x10001U; }
+  static __device__ State merge(State first, State later) { return greater(first, later); }
+  static __device__ State moved(State state, int codes) { return state - codes; }
+  __device__ Word value(State state) const { return static_cast<Word>(flip_negatives(state) >> 16); }
+  static __device__ int code(State state, int /*element*/) { return ~state & 0xffff; }
+
+ private:
+  static __device__ uint32_t flip_negatives(uint32_t halves) {
+    uint32_t signs = (halves >> 15 & 0x10001U) * 0xffffU;
+#ifdef __CUDA_ARCH__
+    asm("prmt.b32 %0, %1, 0, 0xbb99;" : "=r"(signs) : "r"(halves));  // the same, in one instruction
+#endif
+    return halves ^ (signs & 0x7fff7fffU);
+  }
 };
 
 // Two values in one register and their codes in another.
@@ -219,6 +263,7 @@ struct Average {
   using State = Sum<T>;
   static constexpr int kPerWord = 1;
   static constexpr bool kSums = true;
+  static constexpr bool kRecodes = false;
   static constexpr bool kHasCodes = false;
   // Whether a sum can overflow where its average doesn't.
   static constexpr bool kCanOverflow = !std::is_same_v<T, __half>;

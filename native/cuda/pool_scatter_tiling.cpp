@@ -11,12 +11,13 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kTileBytes = 36 << 10;
+constexpr int kTileBytes = 26 << 10;
 // Tiles of a volume with its channels last have halos on three axes, which only size keeps thin.
 constexpr int kDeepTileBytes = 72 << 10;
 // What starting a run, and giving a thread a step, cost as bytes moved.
 constexpr double kRunBytes = 128;
 constexpr double kSlotBytes = 4;
+constexpr int kMostJobs = 8;
 constexpr int kLeastThreads = 64;
 
 // Nothing if the coordinates need more than 31 bits.
@@ -34,6 +35,20 @@ std::optional<PackedAxes<N>> pack_axes(const std::array<int64_t, N>& sizes) {
     unit *= 2 * range;
   }
   return packed;
+}
+
+// Launches whole waves of blocks, so that none runs alone at the end.
+void share_tiles(ScatterTiling& tiling, const DeviceLimits& limits) {
+  constexpr int kReservedSharedBytes = 1024;
+  constexpr int kResidentThreads = 2 * kScatterThreads;  // as the kernel's launch bounds ask
+  const int resident =
+      lesser(limits.shared_bytes_per_multiprocessor / (tiling.shared_bytes + kReservedSharedBytes),
+             kResidentThreads / tiling.threads);
+  const int64_t wave = int64_t{limits.multiprocessors} * greater(resident, 1);
+  const int64_t tiles = tiling.grid.count();
+  tiling.blocks = static_cast<int>(lesser(tiles, ceil_div(tiles, wave * knob("NM", kMostJobs)) * wave));
+  tiling.fewest_jobs = static_cast<int>(tiles / tiling.blocks);
+  tiling.blocks_with_more = static_cast<int>(tiles % tiling.blocks);
 }
 
 class Tiler {
@@ -61,12 +76,7 @@ class Tiler {
     const Extent tile = fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
     if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;
-    std::optional<ScatterTiling> tiling = lay_out(tile);
-    if (tiling && (tiling->shared_bytes > limits.shared_bytes_per_block ||
-                   tiling->grid.count() > INT32_MAX)) {
-      return std::nullopt;
-    }
-    return tiling;
+    return lay_out(tile, limits);
   }
 
  private:
@@ -125,7 +135,9 @@ class Tiler {
       tiling.seats *= seats;
       tiling.steps *= rounds;
     }
-    tiling.padded_steps = round_up(tiling.steps, kBatch);
+    const bool short_fits = ceil_div(tiling.steps, kShortBatch) == ceil_div(tiling.steps, kLongBatch);
+    tiling.batch = short_fits ? kShortBatch : kLongBatch;
+    tiling.padded_steps = round_up(tiling.steps, tiling.batch);
     tiling.threads = greater(round_up(tiling.seats, 32), knob("LT", kLeastThreads));
   }
 
@@ -147,7 +159,7 @@ class Tiler {
     return true;
   }
 
-  [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile) const {
+  [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile, const DeviceLimits& limits) const {
     ScatterTiling tiling{};
     tiling.axis = small_.axis;
     for (int a = 0; a < kSpatialAxes; ++a) {
@@ -172,6 +184,11 @@ class Tiler {
     tiling.spares_offset = reserve(tiling.threads * sum_bytes_);
     tiling.steps_offset = reserve(tiling.padded_steps * kStepBytes);
     tiling.taps_offset = reserve((taps_ + 1) * kTapBytes);
+    tiling.jobs_offset = reserve(knob("NM", kMostJobs) * kJobBytes);
+    if (tiling.shared_bytes > limits.shared_bytes_per_block || tiling.grid.count() > INT32_MAX) {
+      return std::nullopt;
+    }
+    share_tiles(tiling, limits);
     const std::optional<BoxLayout> in_place = BoxLayout::in_place(output_, windows_over(tile), 1);
     if (!in_place) return std::nullopt;
     tiling.windows = *in_place;

@@ -59,25 +59,33 @@ struct ScatterTiling {
   std::array<FastDivisor, 2> radix;
   std::array<uint32_t, kSpatialAxes> window_extent;
   int steps;
+  int batch;
   int padded_steps;  // a whole number of batches
   bool overlaps;     // whether windows of different steps may
   int taps;
   uint32_t plane_last;  // the largest plane index
   int seats;
   int threads;
+  // A block takes several tiles, a grid apart, so that it sets up once.
+  int blocks;
+  int fewest_jobs;
+  int blocks_with_more;
   // In shared memory, in bytes, after the sums.
   int spares_offset;  // a sum per thread, for what belongs to no cell of the tile
   int steps_offset;
   int taps_offset;
+  int jobs_offset;
   int shared_bytes;
 };
 
-// The steps whose loads are in flight together: all of a 3x3 window's.
-inline constexpr int kBatch = 9;
+// The steps whose loads are in flight together: the phases of most windows divide one of these.
+inline constexpr int kShortBatch = 8;
+inline constexpr int kLongBatch = 9;
 
 // The sizes of the kernel's table entries.
 inline constexpr int kStepBytes = 32;
 inline constexpr int kTapBytes = 8;
+inline constexpr int kJobBytes = 80;
 
 // Nothing if no tile fits.
 std::optional<ScatterTiling> tile_scatter(const PoolProblem& problem, const SmallProblem& small,

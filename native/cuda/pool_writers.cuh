@@ -55,16 +55,25 @@ __device__ __forceinline__ void write_values_and_indices(const ForwardTiling& ti
   // The plane index of the window's first tap.
   int64_t origin = settled(march.start(place.window[1]) * tiling.plane_stride[0] +
                    rows.start(place.window[2]) * tiling.plane_stride[1] + taps.start(place.window[3]));
-  auto sink = [&](int /*window*/, const typename Lanes::States& states) {
+  auto sink = [&](int window, const typename Lanes::States& states) {
+    const auto code = [&](int lane) -> uint32_t {
+      const auto state = Reducer::moved(states[lane / Reducer::kPerWord], -lane * Lanes::kLaneStride);
+      return Reducer::code(state, lane % Reducer::kPerWord);
+    };
     if (data.y != nullptr) {
       typename Lanes::Words words;
 #pragma unroll
       for (int w = 0; w < Lanes::kWords; ++w) words.at[w] = reducer.value(states[w]);
+      if constexpr (Reducer::kRecodes) {
+        if (reducer.blurred != 0) {
+#pragma unroll
+          for (int lane = 0; lane < kLanes; ++lane) {
+            words.at[lane] = column.cell_at(tiling, window, lane, code(lane));
+          }
+        }
+      }
       store_pack(static_cast<typename Lanes::Element*>(data.y) + position, words);
     }
-    const auto code = [&](int lane) -> uint32_t {
-      return Reducer::code(Reducer::moved(states[lane / Reducer::kPerWord], -lane * Lanes::kLaneStride), lane % Reducer::kPerWord);
-    };
     if (tiling.index_bytes == 1) {
       store_indices<uint8_t, kLanes>(data.index, position, code);
     } else if (!Lanes::kKnown.slides() && tiling.index_bytes == 2) {
