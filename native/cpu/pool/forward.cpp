@@ -122,12 +122,13 @@ class ForwardWorker {
     const Box cells = cells_under(problem_, windows);
     Box source = cells;
     Dims target{};
+    std::array<bool, kDims> padded{};
     for (int a = plan_.gathered_axes; a < kSpatialAxes; ++a) {
       const int dim = dim_of(a);
       target[dim] = cells.first[dim] - problem_.axis[a].start(windows.first[dim]);
-      const int64_t span = span_of(problem_.axis[a], windows.count[dim]);
-      if (cells.count[dim] < span) clear_outside(dim, target[dim], cells.count[dim]);
+      padded[dim] = cells.count[dim] < span_of(problem_.axis[a], windows.count[dim]);
     }
+    clear_padding(padded, {target, cells.count});
 
     for_each_alike_part(problem_, plan_.gathered_axes, windows, [&](const Box& part) {
       Dims source_pitch = x_pitch_;
@@ -145,6 +146,18 @@ class ForwardWorker {
       in_bursts(walk, reducer_.accumulator_bytes, reducer_.gathered_lanes, job.taps,
                 [&](const Block& block) { needs_repair_ |= reducer_.gather(job, block); });
     });
+  }
+
+  void clear_padding(const std::array<bool, kDims>& padded, const Box& filled) {
+    const int bytes = reducer_.accumulator_bytes;
+    for (int dim = kDepth; dim <= kColumn; ++dim) {
+      if (!padded[dim]) continue;
+      if (gathered_pitch_[kRow] * bytes <= kLongestClearedRowBytes) {
+        std::memset(held_, 0, product(plan_.gathered_shape) * bytes);
+        return;
+      }
+      clear_outside(dim, filled.first[dim], filled.count[dim]);
+    }
   }
 
   // Zeroes scratch but for `count` items from `first` along one dimension. It may spill into those.

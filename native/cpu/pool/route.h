@@ -90,7 +90,7 @@ class Route {
   [[nodiscard]] Estimate estimate(const Dims& tile) const {
     const auto real = [](int64_t count) { return static_cast<double>(count); };
     const int64_t scratch_bytes = product(gathered_shape(tile)) * reducer_.accumulator_bytes;
-    const double far_share = greater(1 - cost::kNearBytes / real(scratch_bytes), 0.0);
+    const double far_share = cost::far_share(real(scratch_bytes));
     const double store = cost::kStore + 2 * far_share * cost::kFarByte * reducer_.vector_bytes;
 
     Dims cells = tile;
@@ -128,9 +128,11 @@ class Route {
     const int element_bytes = bytes_of(problem_.dtype);
     const double traffic = real(product(cells)) * element_bytes +
                            real(product(tile)) * (element_bytes + problem_.index_bytes);
-    cycles += (traffic + greater(traffic - cost::kMostTraffic, 0.0)) * cost::kOperandByte;
-    cycles += cost::kSeek * real(run_count(cells, input_shape(problem_)) +
-                                 run_count(tile, output_shape(problem_)));
+    cycles += cost::of_traffic(traffic);
+    // Slices shared with the tile before are in a cache.
+    cells[kDepth] = lesser(cells[kDepth], tile[kDepth] * problem_.axis[0].stride);
+    cycles += cost::of_runs(cells, input_shape(problem_), element_bytes) +
+              cost::of_runs(tile, output_shape(problem_), element_bytes + problem_.index_bytes);
     return {cycles, scratch_bytes + margin <= kScratchBytes};
   }
 

@@ -146,11 +146,10 @@ class ScatterWorker {
       const int64_t first_sum = ring_slot_ * sums_pitch_[kDepth];
       const Walk walk({first_sum, dot(cells.first, dx_pitch_)}, cells.count, sums_pitch_,
                       dx_pitch_);
-      walk.for_each_block(
-          plan_.streams ? kScratchBytes : kBurstBytes / plan_.adder.sum_bytes, [&](Block& block) {
-            block.ahead = prefetcher_.take(block.vectors(plan_.adder.finished_lanes));
-            plan_.adder.finish(block, sums_.data(), call_.data[2], plan_.streams);
-          });
+      walk.for_each_block(kFinishedSums, [&](Block& block) {
+        block.ahead = prefetcher_.take(block.vectors(plan_.adder.finished_lanes));
+        plan_.adder.finish(block, sums_.data(), call_.data[2], plan_.streams);
+      });
       cells.first[kDepth] += cells.count[kDepth];
       ring_slot_ += cells.count[kDepth];
       if (ring_slot_ == ring) ring_slot_ = 0;

@@ -27,17 +27,17 @@ Estimate estimate(const PoolProblem& problem, int sum_bytes, int64_t ring, const
   const double visits = steps * real(windows[kPlane] * windows[kChannel]) * real(windows[kRow]) *
                         real(windows[kColumn]);
   const double slice_bytes = real(product(tile) * sum_bytes);
-  const double far_share = greater(1 - cost::kNearBytes / (slice_bytes * real(ring)), 0.0);
+  const double far_share = cost::far_share(slice_bytes * real(ring));
   const int element_bytes = bytes_of(problem.dtype);
   const double traffic =
       real(product(tile) * element_bytes) + visits * (element_bytes + problem.index_bytes);
 
   double cycles = cost::kTile + visits * cost::kScatteredWindow;
   cycles += 3 * slice_bytes * far_share * cost::kFarByte;
-  cycles += (traffic + greater(traffic - cost::kMostTraffic, 0.0)) * cost::kOperandByte;
-  // With several planes, a slice ends a run unless it is the only one.
-  cycles += cost::kSeek * (real(run_count(tile, input_shape(problem))) +
-                           2 * steps * real(run_count(windows, output_shape(problem))));
+  cycles += cost::of_traffic(traffic) + cost::of_runs(tile, input_shape(problem), element_bytes);
+  for (const int bytes : {element_bytes, problem.index_bytes}) {
+    cycles += steps * cost::of_runs(windows, output_shape(problem), bytes);
+  }
   const double span = real(ring - 1) * real(problem.input_plane() / depth.input) +
                       real(tile[kRow] - 1) * real(problem.axis[2].input);
   return {cycles, slice_bytes * real(ring) + real(kSpareCells * sizeof(double)) <= kScratchBytes &&

@@ -152,10 +152,12 @@ std::optional<TileChoice> cheapest_tile(const Dims& shape, int64_t channel_unit,
 
   // Far above what fits, and low enough that no estimate overflows.
   constexpr int64_t kLargestTile = 1 << 22;
+  constexpr int64_t kMostChannels = 1 << 13;
   Dims largest = shape;
+  while (largest[kChannel] > kMostChannels) largest = halved(largest, kChannel);
   while (product(largest) > kLargestTile) {
     int longest = kPlane;
-    for (int dim = kDepth; dim < kDims && largest[kPlane] == 1; ++dim) {
+    for (int dim = kDepth; dim < kChannel && largest[kPlane] == 1; ++dim) {
       if (largest[dim] > largest[longest]) longest = dim;
     }
     largest = halved(largest, longest);

@@ -1,7 +1,7 @@
 // The constants that tune CPU pooling. None changes a maximum, an index or a gradient.
 #pragma once
 
-#include <cstdint>
+#include "cpu/pool/tiles.h"
 
 namespace pyops::cpu::pool {
 
@@ -22,6 +22,8 @@ inline constexpr int64_t kFoldedChunks = 8;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.
 inline constexpr int64_t kFoldedPieces = 256;
 inline constexpr int64_t kLeastPieceBytes = 256 << 10;
+// Between shorter rows, padding is cleared faster by clearing the rows too.
+inline constexpr int64_t kLongestClearedRowBytes = 256;
 // A longer table of divisors would crowd scratch out of L1.
 inline constexpr int64_t kLongestDivisorTable = 2048;
 // Windows scattered at a time: their targets and tables stay in L1.
@@ -38,23 +40,46 @@ inline constexpr int64_t kBurstBytes = 4 << 10;
 inline constexpr int64_t kLeastStreamedBytes = 16 << 20;
 inline constexpr int64_t kLeastStreamedRunBytes = 1024;
 
+// Sums written out by one call of a loop: few enough for its prefetches to follow one run, and
+// enough that few streamed lines are cut.
+inline constexpr int64_t kFinishedSums = 2048;
+
 // The model that chooses a tile, in cycles. Only the ratios matter.
 namespace cost {
 
-inline constexpr double kTile = 400;          // finding a tile's bounds and starting its loops
-inline constexpr double kRun = 2;             // starting the loop over a contiguous run
-inline constexpr double kSeek = 30;           // a jump to another part of an operand
+inline constexpr double kTile = 400;  // finding a tile's bounds and starting its loops
+inline constexpr double kRun = 2;     // starting the loop over a contiguous run
+inline constexpr double kSeek = 30;   // a jump to another part of an operand
+// The start of each run is prefetched in a burst, which doesn't overlap with computing.
+inline constexpr double kBurstByte = 0.2;
+inline constexpr double kBurstRunBytes = 2048;
 inline constexpr double kOperandByte = 0.03;  // bringing a byte from L2
-inline constexpr double kGatheredTap = 1.2;   // loading and encoding a vector of x
+inline constexpr double kGatheredTap = 1.8;   // loading and encoding a vector of x
 inline constexpr double kScratchTap = 0.8;    // loading a vector of scratch, seldom aligned
 inline constexpr double kStore = 1;
 inline constexpr double kScatteredWindow = 2;
 // Scratch beyond this leaves L1, and each of its bytes costs more at each visit.
-inline constexpr double kNearBytes = 24 << 10;
+inline constexpr double kNearBytes = 32 << 10;
 inline constexpr double kFarByte = 0.01;
 // A tile that moves more pushes the next one's prefetched lines out of L2, and leaves threads
 // too few tiles to share.
-inline constexpr double kMostTraffic = 96 << 10;
+inline constexpr double kMostTraffic = 192 << 10;
+
+// The share of a tile's scratch that isn't in L1.
+inline double far_share(double scratch_bytes) {
+  return greater(1 - kNearBytes / scratch_bytes, 0.0);
+}
+
+inline double of_traffic(double bytes) {
+  return (bytes + greater(bytes - kMostTraffic, 0.0)) * kOperandByte;
+}
+
+// Reaching the runs in a box of a dense array.
+inline double of_runs(const Dims& box, const Dims& shape, int element_bytes) {
+  const double run_bytes = static_cast<double>(run_length(box, shape)) * element_bytes;
+  return static_cast<double>(run_count(box, shape)) *
+         (kSeek + lesser(run_bytes, kBurstRunBytes) * kBurstByte);
+}
 
 }  // namespace cost
 }  // namespace pyops::cpu::pool
