@@ -39,7 +39,7 @@ def _small_problems(function):
     # Floats have the most specialised paths, so they come up twice as often.
     dtypes = DTYPES[function] + FLOATS
     problems = []
-    for number in range(1020):
+    for number in range(1530):
         pooling, order = random_geometry(rng)
         problem = pooling_problem(function, pooling, dtypes[number % len(dtypes)], rng)
         problems.append(_sometimes_misaligned(problem.laid_out(order=order), rng))

@@ -30,7 +30,7 @@ def _check_any_address(problem, backend):
 def test_the_address_does_not_change_a_sum(kernel):
     rng = np.random.default_rng(0)
     problems = []
-    for dtype in (np.float32, np.float32, np.float64, np.float16) * 15:
+    for dtype in (np.float32, np.float32, np.float64, np.float16) * 40:
         pooling, order = random_geometry(rng)
         problems.append(pooling_problem(kernel.operator, pooling, dtype, rng).laid_out(order=order))
     kernel.check_all(problems, _check_any_address)

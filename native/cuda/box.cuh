@@ -32,6 +32,16 @@ __device__ __forceinline__ Pack<T, N> load_pack(const void* address) {
   return pack;
 }
 
+// Zeros unless it exists.
+template <class T, int N>
+__device__ __forceinline__ Pack<T, N> load_pack_if(bool exists, const void* address) {
+  constexpr int kBytes = sizeof(T) * N;
+  using Words = Pack<PackBits<lesser(kBytes, 4)>, ceil_div(kBytes, 4)>;
+  Words words{};
+  if (exists) words = load_pack<PackBits<lesser(kBytes, 4)>, ceil_div(kBytes, 4)>(address);
+  return load_pack<T, N>(&words);
+}
+
 template <class T, int N>
 __device__ __forceinline__ void store_pack(void* address, const Pack<T, N>& pack) {
   using Bits = PackBits<alignof(Pack<T, N>)>;
@@ -147,8 +157,8 @@ __device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent&
                  const int whole = (length - begin) & -kChunk;
 #pragma unroll 1
                  for (int i = begin + member * kChunk; i < begin + whole; i += step) {
-                   const auto held = load_pack<Held, kChunk>(from + i);
-                   store_pack(from + i, Pack<Held, kChunk>{});
+                         const auto held = load_pack<Held, kChunk>(from + i);
+      store_pack(from + i, Pack<Held, kChunk>{});
       Pack<T, kChunk> stored;
 #pragma unroll
                    for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);

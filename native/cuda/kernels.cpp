@@ -1,13 +1,24 @@
 #include "cuda/kernels.h"
 
 #include "common/pool_kernels.h"
-#include "cuda/pool_tiled.h"
+#include "cuda/pool.h"
 
 namespace pyops::cuda {
 
+namespace {
+
+Prepared prepare_gradient(const PoolProblem& problem, pyops_device device) {
+  const std::optional<SmallProblem> small = narrowed(problem);
+  if (!small) return Refusal{"an axis has 2^31 cells or more"};
+  if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device))) return *std::move(launch);
+  return prepare_scatter(problem, *small, device);
+}
+
+}  // namespace
+
 KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
-  add_pool_kernels(list, "tiled", {prepare_tiled_forward, prepare_tiled_scatter});
+  add_pool_kernels(list, "tiled", {prepare_forward, prepare_gradient});
   add_reference_kernels(list);
   add_copying_kernels(list);
   add_sampling_kernels(list);

@@ -2,7 +2,7 @@
 
 namespace pyops::cuda {
 
-ForwardKernels argmax_kernels(const ForwardProblem& problem) {
+ForwardKernels argmax_kernels(const MarchedProblem& problem) {
   return visit_summable(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
     // Sliding kernels leave out the two-byte index.

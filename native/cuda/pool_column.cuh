@@ -15,7 +15,7 @@ class Column {
 
   // `window` is the column's first output. `address_of` gives an input element's bytes.
   template <class AddressOf>
-  __device__ __forceinline__ Column(const ForwardTiling& tiling, const Extent& window, int length,
+  __device__ __forceinline__ Column(const ColumnTiling& tiling, const Extent& window, int length,
                                     const AddressOf& address_of)
       : march_(known_axis<Lanes::kShape>(tiling, 0)),
         windows_{settled(window[1]), settled(window[1] + length)},
@@ -48,7 +48,7 @@ class Column {
   }
 
   // Reads a tap of one of the windows of RowLanes again.
-  __device__ __forceinline__ auto cell_at(const ForwardTiling& tiling, int window, int lane,
+  __device__ __forceinline__ auto cell_at(const ColumnTiling& tiling, int window, int lane,
                                           uint32_t code) const {
     const int tap = tiling.taps[1].take_digit(code);
     const int row = tiling.taps[0].take_digit(code) - first_code_ / kKnown.kernel;
@@ -112,7 +112,6 @@ class Column {
       for (int n = 0; n < N; ++n) {
         const char* ahead = slice_at(lesser(slices[n] + kPrefetchSlices, last_slice_));
         prefetch(ahead);
-        if (kKnown.stride > 1 && prefetched_rows_ > 1) prefetch(ahead + (rows_ > 1 ? row_bytes_ : 0));
       }
     }
     reduce_slices(reducer, slices, states);

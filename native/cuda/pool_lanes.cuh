@@ -1,14 +1,14 @@
 // How a thread reads one row of the windows that it has side by side.
 #pragma once
 
-#include "cuda/pool_forward_tiling.h"
+#include "cuda/column.cuh"
 #include "cuda/pool_reducers.cuh"
 
 namespace pyops::cuda {
 
 // The axis with what the shape fixes as constants.
 template <int kShape>
-__device__ __forceinline__ SmallAxis known_axis(const ForwardTiling& tiling, int a) {
+__device__ __forceinline__ SmallAxis known_axis(const ColumnTiling& tiling, int a) {
   constexpr WindowShape kKnown = kWindowShapes[kShape];
   SmallAxis axis = tiling.axis[a];
   if constexpr (kKnown.slides()) {
@@ -72,7 +72,7 @@ class ChannelLanes
   // From one lane's window to the next one's, along the row.
   static constexpr int kLaneStride = 0;
 
-  __device__ __forceinline__ ChannelLanes(const ForwardTiling& tiling, int window) {
+  __device__ __forceinline__ ChannelLanes(const ColumnTiling& tiling, int window) {
     const SmallAxis axis = known_axis<kShape>(tiling, 2);
     const Range<int> taps = axis.taps(window);
     first_cell = axis.start(window) + taps.begin * axis.dilation;
@@ -123,7 +123,7 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
   using RowLanes::Lanes::kKnown;
   static constexpr int kLaneStride = kKnown.stride;
 
-  __device__ __forceinline__ RowLanes(const ForwardTiling& tiling, int window)
+  __device__ __forceinline__ RowLanes(const ColumnTiling& tiling, int window)
       : first_cell(window * kLaneStride),
         at_start_(settled(window) == 0),
         at_end_(settled(window) + kLanes == tiling.axis[2].output) {}

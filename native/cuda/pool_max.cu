@@ -2,7 +2,7 @@
 
 namespace pyops::cuda {
 
-ForwardKernels max_kernels(const ForwardProblem& problem) {
+ForwardKernels max_kernels(const MarchedProblem& problem) {
   return visit_summable(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
     return visit_shape<sizeof(T) <= 2 || std::is_same_v<T, float>>(problem.shape, [](auto shape) {

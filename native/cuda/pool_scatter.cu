@@ -1,19 +1,11 @@
 // The tiled max gradient.
 #include "cuda/pool_locators.cuh"
 #include "cuda/pool_reducers.cuh"
-#include "cuda/pool_tiled.h"
+#include "cuda/pool.h"
 #include "cuda/scatter_plain.h"
 
 namespace pyops::cuda {
 namespace {
-
-struct ScatterOperands {
-  const void* dy;
-  const void* index;
-  void* dx;
-  uint8_t* stray_flags;
-  FaultSink fault;
-};
 
 // What the threads of a block need to know about one of its tiles.
 template <class Locator>
@@ -80,7 +72,7 @@ __device__ __forceinline__ void set_up_block(const ScatterTiling& tiling, int jo
 
 // Adds the windows over one tile to its sums. Tells whether an index strayed from its window.
 template <class T, class Index, class Locator>
-__device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const ScatterOperands& data,
+__device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const GradientOperands& data,
                                             const Job<Locator>& job, const Shift& seat) {
   const Shift* steps = shared_at<Shift>(tiling.steps_offset);
   const bool seated = static_cast<int>(threadIdx.x) < tiling.seats;
@@ -131,7 +123,7 @@ __device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const S
 
 template <class T, class Index>
 __global__ void __launch_bounds__(kScatterThreads, 2)
-    scatter_tiles(const __grid_constant__ ScatterTiling tiling, const ScatterOperands data) {
+    scatter_tiles(const __grid_constant__ ScatterTiling tiling, const GradientOperands data) {
   constexpr bool kCompact = std::is_unsigned_v<Index>;
   constexpr int kSumBytes = sizeof(Sum<T>);
   using Locator = std::conditional_t<kCompact, CompactLocator<kSumBytes>, PlaneLocator<Index, kSumBytes>>;
@@ -163,7 +155,7 @@ __global__ void __launch_bounds__(kScatterThreads, 2)
   }
 }
 
-using ScatterKernel = void (*)(ScatterTiling, ScatterOperands);
+using ScatterKernel = void (*)(ScatterTiling, GradientOperands);
 
 ScatterKernel kernel_of(const PoolProblem& problem) {
   return visit_summable(problem.dtype, [&]<class Stored>(Stored) -> ScatterKernel {
@@ -176,24 +168,20 @@ ScatterKernel kernel_of(const PoolProblem& problem) {
 
 }  // namespace
 
-Prepared prepare_tiled_scatter(const PoolProblem& problem, pyops_device device) {
-  const std::optional<SmallProblem> small = narrowed(problem);
-  if (!small) return Refusal{"an axis has 2^31 cells or more"};
+Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small, pyops_device device) {
   if (!problem.compact() && problem.input_plane() > INT32_MAX) {
     return Refusal{"a plane has 2^31 cells or more"};
   }
   const DeviceLimits& limits = limits_of(device);
-  const std::optional<ScatterTiling> tiling = tile_scatter(problem, *small, limits);
+  const std::optional<ScatterTiling> tiling = tile_scatter(problem, small, limits);
   if (!tiling) return Refusal{"no tile of these windows fits in shared memory"};
   const ScatterKernel kernel = kernel_of(problem);
   allow_shared_bytes(kernel, tiling->shared_bytes, device);
 
   const int64_t blocks = tiling->blocks;
   const auto run = [=, tiling = *tiling](const Call& call) {
-    const ScatterOperands data{call.data[0], call.data[1], call.data[2],
-                               static_cast<uint8_t*>(call.workspace), call.fault};
-    launch(kernel, {blocks, tiling.threads, tiling.shared_bytes}, call.stream, tiling, data);
-    if (!problem.compact()) queue_repair_of_strays(problem, blocks, call, limits.multiprocessors);
+    launch(kernel, {blocks, tiling.threads, tiling.shared_bytes}, call.stream, tiling, GradientOperands(call));
+    if (!problem.compact()) queue_repair_of_strays(problem, blocks, call, limits);
   };
   return Launch{run, problem.compact() ? 0 : blocks};
 }

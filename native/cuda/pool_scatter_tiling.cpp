@@ -11,13 +11,14 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kTileBytes = 26 << 10;
+constexpr int kFlatTileBytes = 13 << 10;
+constexpr int kTileBytes = 27 << 10;
 // Tiles of a volume with its channels last have halos on three axes, which only size keeps thin.
-constexpr int kDeepTileBytes = 72 << 10;
+constexpr int kDeepTileBytes = 54 << 10;
 // What starting a run, and giving a thread a step, cost as bytes moved.
 constexpr double kRunBytes = 128;
 constexpr double kSlotBytes = 4;
-constexpr int kMostJobs = 8;
+constexpr int kMostJobs = 2;
 constexpr int kLeastThreads = 64;
 
 // Nothing if the coordinates need more than 31 bits.
@@ -72,7 +73,7 @@ class Tiler {
     const Extent granule{1, depth.stride, height.stride, width.stride, sector};
     const bool deep = phases_[1] > 1 && small_.inner >= sector;
     const double budget = tile_budget(volume(input_) * sum_bytes_,
-                                      knob("B", deep ? kDeepTileBytes : kTileBytes), limits);
+                                      knob("B", deep ? kDeepTileBytes : phases_[1] > 1 || small_.inner > 1 ? kTileBytes : kFlatTileBytes), limits);
     const Extent tile = fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
     if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;

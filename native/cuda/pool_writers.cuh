@@ -11,15 +11,8 @@ struct ForwardOperands {
   void* index;
 };
 
-// Where a column starts and how long it is.
-struct ColumnPlace {
-  Extent window;
-  int length;
-  int64_t position;  // of its first output in y
-};
-
 template <class Lanes>
-__device__ __forceinline__ void write_values(const ForwardTiling& tiling, const Column<Lanes>& column,
+__device__ __forceinline__ void write_values(const ColumnTiling& tiling, const Column<Lanes>& column,
                                              const ColumnPlace& place,
                                              const typename Lanes::Reducer& reducer,
                                              const ForwardOperands& data) {
@@ -43,7 +36,7 @@ __device__ __forceinline__ void store_indices(void* index, int64_t position, con
 }
 
 template <class Lanes>
-__device__ __forceinline__ void write_values_and_indices(const ForwardTiling& tiling,
+__device__ __forceinline__ void write_values_and_indices(const ColumnTiling& tiling,
                                                          const Column<Lanes>& column,
                                                          const ColumnPlace& place,
                                                          const typename Lanes::Reducer& reducer,
@@ -109,7 +102,7 @@ inline constexpr float kSafeScale = 0x1p-17F;
 
 // If a sum isn't finite, walks again with smaller terms and replaces just those results.
 template <class Lanes>
-__device__ __forceinline__ void write_averages(const ForwardTiling& tiling,
+__device__ __forceinline__ void write_averages(const ColumnTiling& tiling,
                                                const Column<Lanes>& column, const ColumnPlace& place,
                                                typename Lanes::Reducer reducer,
                                                const ForwardOperands& data) {

@@ -107,10 +107,12 @@ void require_kernels_on(pyops_device device) {
       .shared_bytes_per_block = attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, device),
       .shared_bytes_per_multiprocessor =
           attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, device)};
-  cudaFuncAttributes unused{};
-  check(cudaFuncGetAttributes(&unused, probe_kernel()),
+  cudaFuncAttributes code{};
+  check(cudaFuncGetAttributes(&code, probe_kernel()),
         concat("loading kernels for cuda:", device, " (if this build has none for it, install ",
                "again with CUDAARCHS=", state.limits.compute_capability, ")"));
+  // Asks the code and not the GPU: code for an older one may be running, and it doesn't wait.
+  state.limits.can_start_early = code.ptxVersion >= 90;
   state.has_kernels = true;
 }
 

@@ -20,6 +20,7 @@ struct DeviceLimits {
   int multiprocessors;
   int shared_bytes_per_block;  // the most that a kernel may opt in to
   int shared_bytes_per_multiprocessor;
+  bool can_start_early = false;  // see dependent_launch.cuh
 };
 
 const DeviceLimits& limits_of(pyops_device device);

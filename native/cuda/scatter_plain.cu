@@ -1,6 +1,5 @@
 #include "common/pool_plain.h"
-#include "cuda/launch.cuh"
-#include "cuda/runtime.h"
+#include "cuda/dependent_launch.cuh"
 #include "cuda/scatter_plain.h"
 
 namespace pyops::cuda {
@@ -80,7 +79,7 @@ __device__ void sum_span(const PoolProblem& problem, const Operands<T>& data, in
 __device__ bool any_flag(const uint8_t* flags, int64_t count) {
   unsigned seen = 0;
   const auto* chunks = reinterpret_cast<const uint4*>(flags);
-#pragma unroll 4
+#pragma unroll 8
   for (int64_t i = threadIdx.x; i < count / 16; i += kThreads) {
     const uint4 chunk = chunks[i];
     seen |= chunk.x | chunk.y | chunk.z | chunk.w;
@@ -95,6 +94,7 @@ __global__ void __launch_bounds__(kThreads)
     scatter_plainly(const PoolProblem problem, const Operands<T> data, const uint8_t* flags,
                     int64_t flag_count, bool only_if_flagged) {
   __shared__ Wide<T> sums[kWarps][kSpan];
+  wait_for_previous_kernel();
   const bool flagged = any_flag(flags, flag_count);
   if (only_if_flagged && !flagged) return;
   const int64_t spans = ceil_div<int64_t>(problem.input_plane(), kSpan);
@@ -123,12 +123,12 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) flags[blockIdx.x] = stray;
 }
 
-void queue_scatter(const PoolProblem& problem, int64_t flag_count, const Call& call, int blocks,
+void queue_scatter(const PoolProblem& problem, int64_t flag_count, const Call& call, const Grid& grid,
                    bool only_if_flagged) {
   visit_summable(problem.dtype, [&]<class T>(T) {
     const Operands<T> data{static_cast<const T*>(call.data[0]), call.data[1],
                            static_cast<T*>(call.data[2])};
-    launch(scatter_plainly<T>, {blocks, kThreads}, call.stream, problem, data,
+    launch(scatter_plainly<T>, grid, call.stream, problem, data,
            static_cast<const uint8_t*>(call.workspace), flag_count, only_if_flagged);
   });
 }
@@ -140,14 +140,14 @@ Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device) 
   const auto run = [problem, blocks](const Call& call) {
     launch(inspect_indices, {blocks, kThreads}, call.stream, problem, call.data[1],
            static_cast<uint8_t*>(call.workspace), call.fault);
-    queue_scatter(problem, blocks, call, blocks, /*only_if_flagged=*/false);
+    queue_scatter(problem, blocks, call, {blocks, kThreads}, /*only_if_flagged=*/false);
   };
   return Launch{run, blocks};
 }
 
 void queue_repair_of_strays(const PoolProblem& problem, int64_t flag_count, const Call& call,
-                            int multiprocessors) {
-  queue_scatter(problem, flag_count, call, multiprocessors, /*only_if_flagged=*/true);
+                            const DeviceLimits& limits) {
+  queue_scatter(problem, flag_count, call, {limits.multiprocessors, kThreads, 0, limits.can_start_early}, /*only_if_flagged=*/true);
 }
 
 }  // namespace pyops::cuda

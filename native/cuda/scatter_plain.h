@@ -3,8 +3,24 @@
 
 #include "common/kernel.h"
 #include "common/pool_problem.h"
+#include "cuda/runtime.h"
 
 namespace pyops::cuda {
+
+struct GradientOperands {
+  explicit GradientOperands(const Call& call)
+      : dy(call.data[0]),
+        index(call.data[1]),
+        dx(call.data[2]),
+        stray_flags(static_cast<uint8_t*>(call.workspace)),
+        fault(call.fault) {}
+
+  const void* dy;
+  const void* index;
+  void* dx;
+  uint8_t* stray_flags;
+  FaultSink fault;
+};
 
 // The reference kernel.
 Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device);
@@ -13,6 +29,6 @@ Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device);
 // workspace, non-zero if it met one that isn't. This queues a kernel that normally just reads
 // those bytes, and otherwise computes all of dx again.
 void queue_repair_of_strays(const PoolProblem& problem, int64_t flag_count, const Call& call,
-                            int multiprocessors);
+                            const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

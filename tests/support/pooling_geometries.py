@@ -9,6 +9,7 @@ from tests.support.windows import Window
 
 # Kernel size, stride and padding, as networks use them and kernels specialise for them.
 _COMMON = ((2, 2, 0), (3, 2, 1), (3, 2, 0), (3, 1, 1), (3, 1, 0), (2, 1, 0), (5, 1, 2), (7, 1, 3))
+_LAYERS = ((2, 2, 0), (3, 2, 1), (3, 2, 1), (3, 1, 1), (3, 1, 1), (5, 1, 2), (7, 1, 3))
 _WORDS = ("same", "SAME", "same_upper", "Same_Lower", "valid")
 _CHANNELS = (1, 2, 3, 4, 5, 8, 8, 16, 24, 32, 33, 64)
 # Whole numbers of vectors, and their neighbours.
@@ -19,6 +20,8 @@ _MAX_TAP_READS = 60_000
 
 def random_geometry(rng):
     """Return a small `Pooling`, and the memory order for its arrays."""
+    if rng.random() < 0.3:
+        return _layer_geometry(rng)
     while True:
         rank = pick(rng, (1, 2, 2, 2, 3, 3))
         window = pick(rng, (_common_window, _common_window, _odd_window, _odd_window, _long_window))
@@ -33,6 +36,20 @@ def random_geometry(rng):
         outputs = math.prod(shape) // math.prod(plane) * math.prod(window.pooled_shape(plane))
         if outputs * window.tap_count <= _MAX_TAP_READS:
             return Pooling(shape, window, channels_last=layout == "keyword"), order
+
+
+def _layer_geometry(rng):
+    """A window of a network, over sizes that its stride and a vector divide."""
+    kernel, stride, padding = pick(rng, _LAYERS)
+    rank = pick(rng, (2, 3)) if kernel <= 5 else 2
+    lengths = (1, 2, 3, 5) if rank == 3 else (1, 2, 3, 9, 21)
+    plane = [stride * pick(rng, lengths) for _ in range(rank)]
+    channels_last = rng.random() < 0.5
+    if channels_last:
+        shape = (pick(rng, (1, 2)), *plane[:-1], stride * 3, pick(rng, (4, 8, 24)))
+    else:
+        shape = (pick(rng, (1, 3)), *plane[:-1], stride * pick(rng, (4, 8, 20, 40)))
+    return Pooling(shape, Window((kernel,) * rank, stride, padding), channels_last), None
 
 
 def _carry_axes(rng, plane, layout):

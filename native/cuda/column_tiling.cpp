@@ -1,4 +1,4 @@
-#include "cuda/pool_forward_tiling.h"
+#include "cuda/column_tiling.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -37,12 +37,12 @@ bool fits(const WindowShape& shape, const SmallProblem& problem) {
           taps.kernel == shape.kernel && rows.kernel <= kMostSlidingRows);
 }
 
-bool suits(const ColumnForm& form, const ForwardProblem& problem) {
+bool suits(const ColumnForm& form, const MarchedProblem& problem) {
   if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
   const WindowShape& shape = kWindowShapes[problem.shape];
   const SmallAxis& row = problem.marched.axis[2];
   // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up for.
-  const bool writes_well = problem.original.index_bytes < 8 ||
+  const bool writes_well = problem.gathers || problem.original.index_bytes < 8 ||
                            int64_t{problem.marched.axis[1].output} * row.output >= 32;
   return writes_well && problem.marched.inner == 1 && row.stride == shape.stride &&
          row.pad_before == shape.usual_padding() && row.output % form.lanes == 0 &&
@@ -50,7 +50,7 @@ bool suits(const ColumnForm& form, const ForwardProblem& problem) {
 }
 
 // Whether a window's plane indices are within 2^32 of its first, if they are wanted.
-bool set_index_steps(ForwardTiling& tiling) {
+bool set_index_steps(ColumnTiling& tiling) {
   if (tiling.index_bytes < 4) return true;
   int64_t span = 0;
   int64_t wrapped = 0;
@@ -67,7 +67,7 @@ bool set_index_steps(ForwardTiling& tiling) {
 
 class Tiler {
  public:
-  Tiler(const ForwardProblem& problem, const ColumnForm& form, const DeviceLimits& limits)
+  Tiler(const MarchedProblem& problem, const ColumnForm& form, const DeviceLimits& limits)
       : problem_(problem),
         limits_(limits),
         input_(problem.marched.input()),
@@ -75,24 +75,25 @@ class Tiler {
         bytes_(bytes_of(problem.original.dtype)),
         turn_(form.turn),
         staged_(form.lane_axis == LaneAxis::kNone) {
-    lanes_[form.lane_axis == LaneAxis::kRow ? 3 : kInnerAxis] = form.lanes;
+    lanes_[box_axis_of(form.lane_axis)] = form.lanes;
   }
 
-  [[nodiscard]] std::optional<ForwardTiling> tile() const {
+  [[nodiscard]] std::optional<ColumnTiling> tile() const {
     const Extent tile = staged_ ? staged_tile() : direct_tile();
     if (staged_ && staged_bytes(tile) > limits_.shared_bytes_per_block) return std::nullopt;
-    ForwardTiling tiling{};
+    ColumnTiling tiling{};
     tiling.axis = problem_.marched.axis;
     tiling.inner = problem_.marched.inner;
     tiling.grid = TileGrid(output_, tile);
     tiling.output_slice = dense_strides(output_)[1];
     tiling.index_bytes = problem_.original.index_bytes;
     tiling.taps = {FastDivisor(tiling.axis[1].kernel), FastDivisor(tiling.axis[2].kernel)};
+    tiling.input_sizes = {FastDivisor(input_[2]), FastDivisor(input_[3])};
     tiling.plane_stride = problem_.plane_stride;
     tiling.count_include_pad = problem_.original.count_include_pad;
     // Where a warp's loads are scattered, prefetches only add to the cache's work.
     const bool scattered = dense_strides(input_)[1] * bytes_ < kLineBytes;
-    tiling.prefetched_rows = knob("PF", scattered ? 0 : lesser(tiling.axis[1].stride, 2));
+    tiling.prefetched_rows = knob("PF", scattered || tiling.axis[1].stride > 1 ? 0 : 1);
     if (tiling.grid.count() > INT32_MAX || !set_index_steps(tiling)) return std::nullopt;
     share_out(tile, tiling);
     if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d blocks %ld\n", lanes_[3] * lanes_[4], tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.grid.count()), fflush(stdout);
@@ -176,7 +177,7 @@ class Tiler {
     const int strip = direct_strip();
     Extent granule = this->granule();
     granule[1] = strip;
-    return fit_tile(output_, granule, knob("MT", kDirectThreads), [&](const Extent& tile) {
+    return fit_tile(output_, granule, knob("MT", output_[2] > 1 && input_[kInnerAxis] == 1 ? kColumnThreads : kDirectThreads), [&](const Extent& tile) {
       const int strips = ceil_div(tile[1], strip);
       Extent one_strip = tile;
       one_strip[1] = lesser(tile[1], strip);
@@ -185,7 +186,7 @@ class Tiler {
     });
   }
 
-  void share_out(const Extent& tile, ForwardTiling& tiling) const {
+  void share_out(const Extent& tile, ColumnTiling& tiling) const {
     Extent columns = columns_of(tile);
     const auto strips = static_cast<int>(ceil_div<int64_t>(knob("LC", kLeastStagedColumns), volume(columns)));
     tiling.strip = staged_ ? lesser(round_up(ceil_div(tile[1], strips), turn_), kLongestStrip)
@@ -193,12 +194,12 @@ class Tiler {
     columns[1] = ceil_div(tile[1], tiling.strip);
     for (int a = 0; a < kBoxAxes; ++a) tiling.columns[a] = FastDivisor(columns[a]);
     tiling.column_count = static_cast<int>(volume(columns));
-    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 256) : kForwardThreads);
+    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 256) : kColumnThreads);
     // Even a tile of few columns is loaded by a fair number of threads.
     if (staged_) tiling.threads = greater(tiling.threads, 64);
   }
 
-  const ForwardProblem& problem_;
+  const MarchedProblem& problem_;
   const DeviceLimits& limits_;
   Extent input_;
   Extent output_;
@@ -210,8 +211,8 @@ class Tiler {
 
 }  // namespace
 
-ForwardProblem::ForwardProblem(const PoolProblem& problem, const SmallProblem& small)
-    : original(problem), marched(small) {
+MarchedProblem::MarchedProblem(const PoolProblem& problem, const SmallProblem& small, bool gathers)
+    : gathers(gathers), original(problem), marched(small) {
   auto& [march, rows, taps] = marched.axis;
   plane_stride = {int64_t{rows.input} * taps.input, taps.input, 1};
   if (is_trivial(march)) {
@@ -225,7 +226,7 @@ ForwardProblem::ForwardProblem(const PoolProblem& problem, const SmallProblem& s
   while (!fits(kWindowShapes[shape], marched)) ++shape;
 }
 
-std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, const ColumnForm& form,
+std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,
                                           const DeviceLimits& limits) {
   if (!suits(form, problem)) return std::nullopt;
   return Tiler(problem, form, limits).tile();

@@ -1,4 +1,4 @@
-// How forward pooling is shared among blocks and threads.
+// How forward pooling, and a gradient that gathers, are shared among blocks and threads.
 //
 // The three spatial axes are the march, the rows and the taps of a row. A thread owns a column: a
 // few neighbouring outputs across the march, for a strip of outputs along it. For each input slice
@@ -10,7 +10,7 @@
 
 namespace pyops::cuda {
 
-inline constexpr int kForwardThreads = 256;
+inline constexpr int kColumnThreads = 256;
 
 // What a kernel knows at compile time: the window's size along the march and along a row, its stride
 // along the march, and that it isn't dilated. Zeros for a kernel that takes any window.
@@ -34,13 +34,15 @@ enum class LaneAxis : uint8_t {
   kRow,       // likewise, where there is one channel
 };
 
+constexpr int box_axis_of(LaneAxis axis) { return axis == LaneAxis::kRow ? kInnerAxis - 1 : kInnerAxis; }
+
 struct ColumnForm {
   LaneAxis lane_axis;
   int lanes;
   int turn;  // the outputs along the march that are made at a time
 };
 
-struct ForwardTiling {
+struct ColumnTiling {
   std::array<SmallAxis, kSpatialAxes> axis;  // march, rows, taps
   int inner;
   TileGrid grid;                              // over the output
@@ -53,6 +55,7 @@ struct ForwardTiling {
   int64_t output_slice;  // in elements
   int index_bytes;
   std::array<FastDivisor, 2> taps;                 // of the rows and of a row
+  std::array<FastDivisor, 2> input_sizes;  // likewise
   std::array<int64_t, kSpatialAxes> plane_stride;  // of a plane index
   // A tap's distance from the window's first, in a plane index, is the dot product of these and the
   // whole slices, rows and taps before it. They may wrap.
@@ -70,9 +73,10 @@ PYOPS_HD Range<int> cells_read(const SmallAxis& axis, int first, int count) {
 }
 
 // The problem with its march axis first.
-struct ForwardProblem {
-  ForwardProblem(const PoolProblem& problem, const SmallProblem& small);
+struct MarchedProblem {
+  MarchedProblem(const PoolProblem& problem, const SmallProblem& small, bool gathers);
 
+  bool gathers;
   PoolProblem original;
   SmallProblem marched;
   std::array<int64_t, kSpatialAxes> plane_stride{};
@@ -80,7 +84,7 @@ struct ForwardProblem {
 };
 
 // Nothing if columns of this form don't suit the problem, or no tile fits.
-std::optional<ForwardTiling> tile_forward(const ForwardProblem& problem, const ColumnForm& form,
+std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,
                                           const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

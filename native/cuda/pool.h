@@ -1,0 +1,17 @@
+// The tuned pooling traversals.
+#pragma once
+
+#include "common/kernel.h"
+#include "cuda/tiling.h"
+
+namespace pyops::cuda {
+
+Prepared prepare_forward(const PoolProblem& problem, pyops_device device);
+
+// The max gradient, for the usual windows over sizes that their strides divide.
+std::optional<Launch> prepare_gather(const PoolProblem& problem, const SmallProblem& small,
+                                     const DeviceLimits& limits);
+// The max gradient, for any window that a tile has room for.
+Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small, pyops_device device);
+
+}  // namespace pyops::cuda
