@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable
 from typing import Any
 
@@ -12,13 +11,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from bench.compilers import share_the_gpu_with_jax
 from bench.pooling.case import Case
 from bench.pooling.numpy_slices import plane_positions, window_counts
 from bench.pooling.workload import PoolingWorkload
 from bench.rows import Trial
 
-# Read when the backend starts; otherwise JAX takes three quarters of the GPU's memory.
-os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"
+share_the_gpu_with_jax()
 # For int64 indices.
 jax.config.update("jax_enable_x64", True)
 

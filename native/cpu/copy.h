@@ -23,7 +23,7 @@ struct Panel {
 using PanelKernel = void (*)(const Panel& panel, const char* source, char* destination);
 
 // The kernel also serves panels whose axes are cut, but to no fewer units than this.
-inline constexpr int kLeastPanelCut = 16;
+inline constexpr int kLeastPanelCut = 32;
 using FindPanelKernel = PanelKernel (*)(const Panel&);
 
 template <SimdLevel>

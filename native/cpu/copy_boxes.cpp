@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "cpu/copy.h"
+#include "cpu/footprint.h"
 #include "cpu/threads.h"
 
 namespace pyops::cpu {
@@ -11,7 +12,11 @@ namespace {
 
 constexpr int64_t kPanelBytes = 16 << 10;
 // The boxes of a slab run one after another, while it is in the second-level cache.
-constexpr int64_t kSlabBytes = 64 << 10;
+constexpr int64_t kSlabBytes = 32 << 10;
+constexpr int64_t kFewStreams = 4;
+// The hardware follows fewer runs by itself. With more, they are too short to make a slab of.
+constexpr int64_t kLeastFetchedRuns = 8;
+constexpr int64_t kMostFetchedRuns = 256;
 
 // The source of all padding.
 constexpr WidestElement kZero{};
@@ -40,7 +45,11 @@ class Box {
     panel_.read = take_least(axes, [&](const CopyAxis& axis) {
       return transposes ? (axis.source_stride == 0 ? INT64_MAX : source_step(axis)) : reach(axis);
     });
-    panel_.repeated = take_least(axes, reach);
+    // Streams that are a power of two apart compete for one cache set.
+    const int64_t streams = lesser(panel_.written.size, panel_.read.size);
+    panel_.repeated = take_least(axes, [&](const CopyAxis& axis) {
+      return streams > kFewStreams ? reach(axis) / axis.size : reach(axis);
+    });
 
     const int64_t units = kPanelBytes / panel_.unit_bytes;
     int64_t side = kLeastPanelCut;
@@ -60,7 +69,10 @@ class Box {
   [[nodiscard]] int64_t bytes() const { return bytes_; }
   [[nodiscard]] int64_t panel_count() const { return panel_count_; }
 
-  void run(const char* source, char* destination, Range<int64_t> panels) const {
+  // Calls `before(bytes)` ahead of each panel.
+  template <class Before>
+  void run(const char* source, char* destination, Range<int64_t> panels,
+           const Before& before) const {
     if (is_padding_) source = reinterpret_cast<const char*>(&kZero);
     int64_t from = source_offset_;
     int64_t to = destination_offset_;
@@ -75,6 +87,7 @@ class Box {
       panel.written.size = extent(0, index[0], panel_.written.size);
       panel.read.size = extent(1, index[1], panel_.read.size);
       panel.repeated.size = extent(2, index[2], panel_.repeated.size);
+      before(panel.unit_bytes * panel.written.size * panel.read.size * panel.repeated.size);
       kernel_(panel, source + from, destination + to);
       for (int a = 0; a < loop_count_; ++a) {
         const bool wraps = ++index[a] == loops_[a].size;
@@ -204,7 +217,7 @@ int slab_axis(const CopyProblem& problem) {
     if (axis.bound != kUnbounded) slowest_bounded = greater(slowest_bounded, step(axis));
   }
   int longest = -1;
-  for (int a = 0; slowest_bounded >= 0 && a < problem.rank; ++a) {
+  for (int a = 0; a < problem.rank; ++a) {
     const CopyAxis& axis = problem.axes[a];
     if (step(axis) <= slowest_bounded) continue;
     if (longest < 0 || axis.size > problem.axes[longest].size) longest = a;
@@ -212,40 +225,99 @@ int slab_axis(const CopyProblem& problem) {
   return longest;
 }
 
+// A copy as slabs along one axis, each a list of boxes.
+class Slabs {
+ public:
+  Slabs(const CopyProblem& problem, FindPanelKernel find_kernel)
+      : bytes_(problem.count() * problem.element_bytes) {
+    const int a = slab_axis(problem);
+    if (a < 0 || !cut_along(problem, a)) {
+      usual_ = last_ = BoxCutter(find_kernel).cut(problem);
+      return;
+    }
+    const int64_t rest = problem.axes[a].size - (steps_.size - 1) * thickness_;
+    usual_ = BoxCutter(find_kernel).cut(narrowed(problem, a, {0, thickness_}));
+    last_ = BoxCutter(find_kernel).cut(narrowed(problem, a, {0, rest}));
+  }
+
+  void operator()(const Call& call) const {
+    // Too few slabs would leave threads idle, so those share each box instead.
+    if (steps_.size < 4 * call.threads) {
+      for (int64_t slab = 0; slab < steps_.size; ++slab) run_together(call, slab);
+      return;
+    }
+    parallel_for(call.threads, steps_.size, 2 * bytes_, [&](int64_t begin, int64_t end) {
+      for (int64_t slab = begin; slab < end; ++slab) run_alone(call, slab);
+    });
+  }
+
+ private:
+  // Declines if slabs would gain nothing.
+  bool cut_along(const CopyProblem& problem, int a) {
+    const CopyAxis& axis = problem.axes[a];
+    const int64_t slice_bytes = bytes_ / axis.size;
+    thickness_ = std::clamp<int64_t>(kSlabBytes / slice_bytes, 1, axis.size);
+    if (slice_bytes <= kSlabBytes && thickness_ < axis.size) {
+      const CopyProblem slab = narrowed(problem, a, {0, thickness_});
+      source_lines_ = Footprint(slab, &CopyAxis::source_stride, slab.source_offset);
+      destination_lines_ = Footprint(slab, &CopyAxis::destination_stride, slab.destination_offset);
+    }
+    const int64_t runs = greater(source_lines_.runs(), destination_lines_.runs());
+    if (!problem.has_bounds() && (runs < kLeastFetchedRuns || runs > kMostFetchedRuns))
+      return false;
+    steps_ = {ceil_div(axis.size, thickness_), thickness_ * axis.source_stride,
+              thickness_ * axis.destination_stride};
+    return true;
+  }
+
+  [[nodiscard]] const std::vector<Box>& boxes_of(int64_t slab) const {
+    return slab + 1 < steps_.size ? usual_ : last_;
+  }
+
+  [[nodiscard]] const char* source_of(const Call& call, int64_t slab) const {
+    return static_cast<const char*>(call.data[0]) + slab * steps_.source_stride;
+  }
+
+  [[nodiscard]] char* destination_of(const Call& call, int64_t slab) const {
+    return static_cast<char*>(call.data[1]) + slab * steps_.destination_stride;
+  }
+
+  void run_together(const Call& call, int64_t slab) const {
+    for (const Box& box : boxes_of(slab)) {
+      parallel_for(call.threads, box.panel_count(), 2 * box.bytes(),
+                   [&](int64_t begin, int64_t end) {
+                     box.run(source_of(call, slab), destination_of(call, slab), {begin, end},
+                             [](int64_t) {});
+                   });
+    }
+  }
+
+  void run_alone(const Call& call, int64_t slab) const {
+    Footprint::Fetcher next_source(source_lines_, source_of(call, slab + 1));
+    Footprint::Fetcher next_destination(destination_lines_, destination_of(call, slab + 1));
+    const auto fetch = [&](int64_t bytes) {
+      next_source.fetch(bytes);
+      next_destination.fetch(bytes);
+    };
+    for (const Box& box : boxes_of(slab)) {
+      box.run(source_of(call, slab), destination_of(call, slab), {0, box.panel_count()}, fetch);
+    }
+    fetch(kSlabBytes);
+  }
+
+  int64_t bytes_;
+  int64_t thickness_ = 1;
+  CopyAxis steps_;  // from slab to slab
+  std::vector<Box> usual_;
+  std::vector<Box> last_;
+  Footprint source_lines_;
+  Footprint destination_lines_;
+};
+
 }  // namespace
 
 Launch prepare_panel_copy(const CopyProblem& problem, FindPanelKernel find_kernel) {
-  const int a = slab_axis(problem);
-  const CopyAxis axis = a < 0 ? CopyAxis{} : problem.axes[a];
-  const int64_t bytes = problem.count() * problem.element_bytes;
-  const int64_t thickness = std::clamp<int64_t>(kSlabBytes / (bytes / axis.size), 1, axis.size);
-  const int64_t slabs = ceil_div(axis.size, thickness);
-  const auto boxes_of = [&](int64_t steps) {
-    return BoxCutter(find_kernel).cut(a < 0 ? problem : narrowed(problem, a, {0, steps}));
-  };
-  const std::vector<Box> usual = boxes_of(thickness);
-  const std::vector<Box> last =
-      axis.size % thickness == 0 ? usual : boxes_of(axis.size % thickness);
-
-  return {[=](const Call& call) {
-    const auto run_slabs = [&](int threads, int64_t begin, int64_t end) {
-      for (int64_t slab = begin; slab < end; ++slab) {
-        const char* source =
-            static_cast<const char*>(call.data[0]) + slab * thickness * axis.source_stride;
-        char* destination =
-            static_cast<char*>(call.data[1]) + slab * thickness * axis.destination_stride;
-        for (const Box& box : slab + 1 < slabs ? usual : last) {
-          parallel_for(
-              threads, box.panel_count(), 2 * box.bytes(),
-              [&](int64_t first, int64_t past) { box.run(source, destination, {first, past}); });
-        }
-      }
-    };
-    // Too few slabs would leave threads idle, so those share each box instead.
-    if (slabs < 4 * call.threads) return run_slabs(call.threads, 0, slabs);
-    parallel_for(call.threads, slabs, 2 * bytes,
-                 [&](int64_t begin, int64_t end) { run_slabs(1, begin, end); });
-  }};
+  return {Slabs(problem, find_kernel)};
 }
 
 }  // namespace pyops::cpu

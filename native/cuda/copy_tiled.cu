@@ -10,12 +10,15 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kMostThreads = 256;
-
-__device__ __forceinline__ void start_chunk_load(int shared, const char* address) {
+__device__ __forceinline__ void start_chunk_load(int shared, const char* address, int hint) {
 #if __CUDA_ARCH__ >= 800
   const auto target = static_cast<unsigned>(__cvta_generic_to_shared(shared_at<char>(shared)));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(address) : "memory");
+  if (hint)
+    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(target), "l"(address)
+                 : "memory");
+  else
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(address)
+                 : "memory");
 #else
   *shared_at<uint4>(shared) = *reinterpret_cast<const uint4*>(address);
 #endif
@@ -94,7 +97,8 @@ __device__ __forceinline__ Run locate_run(const CopyTiling& tiling, const TileSi
 // Fills a side's table, and tells whether any of this thread's runs passes the test.
 template <class Test>
 __device__ __forceinline__ bool locate_runs(const CopyTiling& tiling, const TileSide& side,
-                                            const char* operand, int first, const Test& test) {
+                                            const char* operand, const Test& test) {
+  const int first = threadIdx.x;
   bool any = false;
   const auto locate = [&]<bool kBounded>() {
     const Place tile = locate_tile<kBounded>(side);
@@ -136,7 +140,7 @@ __device__ __forceinline__ void for_each_chunk(const TileSide& side, const Visit
 // Whole chunks are loaded, except where they reach outside the source, which only a tile
 // `kAtEdge` checks. Chunks of padding become zero.
 template <bool kAtEdge>
-__device__ __forceinline__ void load_runs(const CopyTiling& tiling, const char* source) {
+__device__ __forceinline__ void start_loading_runs(const CopyTiling& tiling, const char* source) {
   const Range<int64_t> span = tiling.source_span;
   for_each_chunk(tiling.source, [&](const Run& run, uint32_t at, int shared) {
     const int64_t offset = run.offset + at;
@@ -148,10 +152,9 @@ __device__ __forceinline__ void load_runs(const CopyTiling& tiling, const char* 
         if (span.holds(offset + i)) *shared_at<char>(shared + i) = source[offset + i];
       }
     } else {
-      start_chunk_load(shared, source + offset);
+      start_chunk_load(shared, source + offset, tiling.hint);
     }
   });
-  finish_chunk_loads();
 }
 
 // Calls `visit(at, T{})` for the aligned pieces, of at most half a chunk, that make up the bytes
@@ -188,6 +191,31 @@ __device__ __forceinline__ void zero_ragged_ends(const TileSide& side) {
   });
 }
 
+// Moves an element at each step, until `left` indices of the walked axis are passed.
+template <class T>
+__device__ __forceinline__ void walk_from(const TileWalk& walk, const char* from, char* to,
+                                          int left) {
+  const auto move = [&]<int kCount>() {
+    T values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      values[i] = *reinterpret_cast<const T*>(from + i * walk.source_step);
+#pragma unroll
+    for (int i = 0; i < kCount; ++i)
+      *reinterpret_cast<T*>(to + i * walk.destination_step) = values[i];
+    from += kCount * walk.source_step;
+    to += kCount * walk.destination_step;
+    left -= kCount * walk.step;
+  };
+  // Eight of the widest elements would take too many registers.
+  constexpr int kBatch = sizeof(T) <= sizeof(uint32_t) ? 8 : 4;
+#pragma unroll 1
+  while (left > (kBatch - 1) * walk.step) move.template operator()<kBatch>();
+  if (kBatch > 4 && left > 3 * walk.step) move.template operator()<4>();
+  if (left > walk.step) move.template operator()<2>();
+  if (left > 0) move.template operator()<1>();
+}
+
 template <class T>
 __device__ __forceinline__ void rearrange(const CopyTiling& tiling) {
   const TileWalk& walk = tiling.walk;
@@ -206,23 +234,11 @@ __device__ __forceinline__ void rearrange(const CopyTiling& tiling) {
       to += digit * axis.destination_stride;
       left -= digit * axis.is_walked;
     });
-    const auto move = [&]<int kCount>() {
-      T values[kCount];
-#pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        values[i] = *reinterpret_cast<const T*>(from + i * walk.source_step);
-#pragma unroll
-      for (int i = 0; i < kCount; ++i)
-        *reinterpret_cast<T*>(to + i * walk.destination_step) = values[i];
-      from += kCount * walk.source_step;
-      to += kCount * walk.destination_step;
-      left -= kCount * walk.step;
-    };
 #pragma unroll 1
-    while (left > 7 * walk.step) move.template operator()<8>();
-    if (left > 3 * walk.step) move.template operator()<4>();
-    if (left > walk.step) move.template operator()<2>();
-    if (left > 0) move.template operator()<1>();
+    for (int turn = 0; turn < walk.repeats; ++turn) {
+      walk_from<T>(walk, from + turn * walk.source_repeat, to + turn * walk.destination_repeat,
+                   left);
+    }
   }
 }
 
@@ -241,21 +257,21 @@ __device__ __forceinline__ void store_runs(const TileSide& side, char* destinati
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostThreads, 5)
+__global__ void __launch_bounds__(kMostCopyThreads, 6)
     copy_tiles(const __grid_constant__ CopyTiling tiling, const char* source, char* destination) {
-  const bool at_edge = locate_runs(tiling, tiling.source, source, threadIdx.x, [&](const Run& run) {
+  const bool at_edge = locate_runs(tiling, tiling.source, source, [&](const Run& run) {
     return run.end != 0 && (run.offset < tiling.source_span.begin ||
                             run.offset + run.end + kChunkBytes > tiling.source_span.end);
   });
-  // From the other end of the block, so that few runs keep different warps busy.
-  bool ragged =
-      locate_runs(tiling, tiling.destination, destination, blockDim.x - 1 - threadIdx.x,
-                  [](const Run& run) { return (run.begin | run.end) % kChunkBytes != 0; });
   if (__syncthreads_or(at_edge)) {
-    load_runs<true>(tiling, source);
+    start_loading_runs<true>(tiling, source);
   } else {
-    load_runs<false>(tiling, source);
+    start_loading_runs<false>(tiling, source);
   }
+  bool ragged = locate_runs(tiling, tiling.destination, destination, [](const Run& run) {
+    return (run.begin | run.end) % kChunkBytes != 0;
+  });
+  finish_chunk_loads();
   ragged = __syncthreads_or(ragged) != 0;
   if (tiling.source.bounded) {
     zero_ragged_ends<T>(tiling.source);
@@ -276,7 +292,7 @@ Launch prepare_tiled_copy(const CopyProblem& problem, pyops_device device) {
   const auto kernel =
       visit_element(problem.element_bytes, []<class T>(T) { return &copy_tiles<T>; });
   return {[tiling, kernel](const Call& call) {
-    launch(kernel, {tiling.tiles, tiling.threads, tiling.shared_bytes}, call.stream, tiling,
+    launch(kernel, {tiling.tiles, tiling.walk.threads, tiling.shared_bytes}, call.stream, tiling,
            static_cast<const char*>(call.data[0]), static_cast<char*>(call.data[1]));
   }};
 }

@@ -10,7 +10,8 @@ namespace {
 // Eight such blocks share a multiprocessor, so that some are always loading.
 constexpr int kMostSharedBytes = 27 << 10;
 constexpr int kLeastSharedBytes = 4 << 10;
-constexpr int kThreads = 128;
+constexpr int kLeastThreads = 128;
+constexpr int kCostPerThread = 4;
 constexpr int kLanes = 32;
 constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
@@ -134,7 +135,7 @@ Extents choose_extents(const CopyProblem& problem, const std::array<Side, 2>& si
   };
   while (true) {
     const auto [from, to] = std::pair(sides[0].frontier(extents), sides[1].frontier(extents));
-    const int a = from.reach < to.reach ? from.axis : to.axis;
+    const int a = from.reach * knob("K_BIAS", 1) < to.reach || to.axis < 0 ? from.axis : to.axis;
     if (a < 0) return extents;
     const int64_t size = problem.axes[a].size;
     int too_many = static_cast<int>(lesser<int64_t>(2 * extents[a], size));
@@ -178,41 +179,58 @@ int bank_passes(const TileWalk& walk, int TileWalk::Axis::* stride, int element_
   return *std::ranges::max_element(passes);
 }
 
-// Roughly the instructions that a tile takes, counting a pass over the banks as one.
-int cost_of(const TileWalk& walk, int element_bytes, int threads) {
+// Roughly the instructions that a tile takes, counting a pass over the banks as two.
+int cost_of(const TileWalk& walk, int element_bytes) {
   const int passes = bank_passes(walk, &TileWalk::Axis::source_stride, element_bytes) +
                      bank_passes(walk, &TileWalk::Axis::destination_stride, element_bytes);
-  const int per_point =
-      16 + 8 * walk.pattern.size + ceil_div(walk.length, walk.step) * (1 + 2 * passes);
+  const int per_walk = 12 + ceil_div(walk.length, walk.step) * (1 + 2 * passes);
+  const int per_point = 10 + 10 * walk.pattern.size + walk.repeats * per_walk;
   // Warps without a point idle, and other blocks fill in for them only in part.
-  return per_point * (ceil_div(walk.points, kLanes) + round_up(walk.points, threads) / kLanes);
+  const int turns = ceil_div(walk.points, kLanes) + round_up(walk.points, walk.threads) / kLanes;
+  return per_point * turns + kCostPerThread * walk.threads;
+}
+
+// `order` lists the axes along which the tile extends. Its last may be `repeated`.
+TileWalk make_walk(const Extents& extents, const std::array<SideLayout, 2>& layouts,
+                   std::span<const int> order, int walked, int step, bool repeated) {
+  const Extents& from = layouts[0].shared_strides;
+  const Extents& to = layouts[1].shared_strides;
+  TileWalk walk{0, 1, extents[walked], step, step * from[walked], step * to[walked], 1, 0, 0, {}};
+  if (repeated) {
+    walk.repeats = extents[order.back()];
+    walk.source_repeat = from[order.back()];
+    walk.destination_repeat = to[order.back()];
+    order = order.first(order.size() - 1);
+  }
+  for (const int a : order) {
+    const int extent = a == walked ? step : extents[a];
+    if (extent == 1) continue;
+    walk.pattern.add({FastDivisor(extent), from[a], to[a], a == walked ? 1 : 0});
+    walk.points *= extent;
+  }
+  const int turns = ceil_div(walk.points, knob("K_MOST", kMostCopyThreads));
+  walk.threads =
+      knob("K_THREADS", greater(round_up(ceil_div(walk.points, turns), kLanes), kLeastThreads));
+  return walk;
 }
 
 // Tries the order of either side, each axis and each step.
 TileWalk choose_walk(const Extents& extents, const std::array<Side, 2>& sides,
-                     const std::array<SideLayout, 2>& layouts, int element_bytes, int threads) {
-  const TileWalk one_element{1, 1, 1, 0, 0, {}};
-  TileWalk best = one_element;
+                     const std::array<SideLayout, 2>& layouts, int element_bytes) {
+  TileWalk best = make_walk(extents, layouts, {}, 0, 1, /*repeated=*/false);
   int least_cost = INT32_MAX;
   for (const Side& side : sides) {
-    for (const int walked : side.order()) {
-      for (int step = 1; step < extents[walked] && step <= threads; step *= 2) {
-        TileWalk walk{1,
-                      extents[walked],
-                      step,
-                      step * layouts[0].shared_strides[walked],
-                      step * layouts[1].shared_strides[walked],
-                      {}};
-        for (const int a : side.order()) {
-          const int extent = a == walked ? step : extents[a];
-          if (extent == 1) continue;
-          walk.pattern.add({FastDivisor(extent), layouts[0].shared_strides[a],
-                            layouts[1].shared_strides[a], a == walked ? 1 : 0});
-          walk.points *= extent;
-        }
-        if (const int cost = cost_of(walk, element_bytes, threads); cost < least_cost) {
-          least_cost = cost;
-          best = walk;
+    std::vector<int> order = side.order();
+    std::erase_if(order, [&](int a) { return extents[a] == 1; });
+    for (const int walked : order) {
+      for (int step = 1; step < extents[walked] && step <= kMostCopyThreads; step *= 2) {
+        for (const bool repeated : {false, true}) {
+          if (repeated && (walked == order.back() || !knob("K_REPEAT", 1))) continue;
+          const TileWalk walk = make_walk(extents, layouts, order, walked, step, repeated);
+          if (const int cost = cost_of(walk, element_bytes); cost < least_cost) {
+            least_cost = cost;
+            best = walk;
+          }
         }
       }
     }
@@ -236,7 +254,7 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
                                     sides[1].lay_out(extents, shared_bytes)};
 
   CopyTiling tiling{};
-  tiling.threads = knob("K_THREADS", kThreads);
+  tiling.hint = knob("K_HINT", 0);
   tiling.shared_bytes = static_cast<int>(shared_bytes);
   tiling.tiles = 1;
   for (int a = 0; a < problem.rank; ++a) {
@@ -251,7 +269,7 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
   }
   std::ranges::copy(problem.bounds, tiling.bounds);
   tiling.source_span = problem.source_span;
-  tiling.walk = choose_walk(extents, sides, layouts, problem.element_bytes, tiling.threads);
+  tiling.walk = choose_walk(extents, sides, layouts, problem.element_bytes);
   tiling.source = layouts[0].side;
   tiling.destination = layouts[1].side;
   if (knob("K_SHOW", 0)) {
@@ -259,6 +277,7 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
            tiling.shared_bytes);
     for (int a = 0; a < problem.rank; ++a) printf(" %d/%ld", extents[a], problem.axes[a].size);
     const TileWalk& w = tiling.walk;
+    printf(" thr %d rep %d", w.threads, w.repeats);
     printf(" src %dx%d dst %dx%d points %d walk %d/%d passes %d+%d\n", tiling.source.runs,
            tiling.source.run_bytes, tiling.destination.runs, tiling.destination.run_bytes, w.points,
            w.length, w.step, bank_passes(w, &TileWalk::Axis::source_stride, problem.element_bytes),

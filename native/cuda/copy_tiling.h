@@ -13,6 +13,7 @@
 namespace pyops::cuda {
 
 inline constexpr int kChunkBytes = 16;
+inline constexpr int kMostCopyThreads = 256;
 
 // Where one run of one tile lies. The block computes these into shared memory.
 struct alignas(kChunkBytes) Run {
@@ -85,7 +86,8 @@ struct TileSide {
 };
 
 // How threads share the elements of a tile. Each takes points of a pattern, and from each point
-// walks along one axis in equal steps. Strides are in shared memory.
+// walks along one axis in equal steps, once for each index of the repeated axis. Strides are in
+// shared memory.
 struct TileWalk {
   struct Axis {
     FastDivisor extent;
@@ -94,16 +96,20 @@ struct TileWalk {
     int is_walked;  // if so, its extent in the pattern is the step
   };
 
+  int threads;
   int points;
   int length;
   int step;
   int source_step;
   int destination_step;
+  int repeats;
+  int source_repeat;
+  int destination_repeat;
   AxisList<Axis> pattern;
 };
 
 struct CopyTiling {
-  int threads;
+  int hint;
   int shared_bytes;
   int64_t tiles;
   Range<int64_t> bounds[CopyProblem::kBounds];

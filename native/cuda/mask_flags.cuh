@@ -21,7 +21,7 @@ __device__ __forceinline__ uint32_t flags_of(const uint4& chunk) {
 }
 
 // Gives `flags[i]` the sixteen elements from `first + i * step`; those past `size` are false.
-// `first` and `step` are multiples of sixteen.
+// `first` and `step` are multiples of sixteen. Streaming loads leave the counts in the L2 cache.
 template <int kCount>
 __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, int64_t first,
                                            int step, uint32_t (&flags)[kCount]) {
@@ -31,7 +31,7 @@ __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, i
   if (skew == 0 && first + (kCount - 1) * step + kFlagsPerLoad <= size) {
     uint4 loaded[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) loaded[i] = chunks[i * stride];
+    for (int i = 0; i < kCount; ++i) loaded[i] = __ldcs(chunks + i * stride);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) flags[i] = flags_of(loaded[i]);
     return;
@@ -43,8 +43,8 @@ __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, i
   for (int i = 0; i < kCount; ++i) {
     const int64_t at = first + i * step;
     const bool whole = at >= skew && at + reach <= size;
-    const uint4 low = whole ? chunks[i * stride] : uint4{};
-    const uint4 high = whole && skew != 0 ? chunks[i * stride + 1] : uint4{};
+    const uint4 low = whole ? __ldcs(chunks + i * stride) : uint4{};
+    const uint4 high = whole && skew != 0 ? __ldcs(chunks + i * stride + 1) : uint4{};
     flags[i] = (flags_of(low) | flags_of(high) << kFlagsPerLoad) >> skew & 0xffffU;
     edges |= (!whole && at < size ? 1U : 0U) << i;
   }

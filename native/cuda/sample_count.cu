@@ -1,6 +1,5 @@
 // The one pass over a mask: counting its tiles, or packing its columns.
-#include "cuda/copy_tiling.h"
-#include "cuda/dependent_launch.cuh"
+#include "cuda/fast_divide.h"
 #include "cuda/mask_flags.cuh"
 #include "cuda/sample.h"
 
@@ -31,7 +30,6 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
                  int64_t first_entry) {
   // Turns alternate between two sets, so that one barrier a turn is enough.
   __shared__ uint32_t warp_sums[2][kMostWarps];
-  let_next_kernel_start();
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const int warps = blockDim.x / kWarpSize;
@@ -119,7 +117,7 @@ __global__ void __launch_bounds__(kThreads)
 
 void count_mask(const MaskTiling& tiling, const MaskData& mask, const Call& call) {
   const int64_t batches = ceil_div<int64_t>(lesser(tiling.group_tiles, tiling.tiles), kTileBatch);
-  const int64_t warps = ceil_div(batches, ceil_div<int64_t>(batches, knob("K_WARPS", kMostWarps)));
+  const int64_t warps = ceil_div(batches, ceil_div<int64_t>(batches, kMostWarps));
   constexpr int64_t kEntriesPerLaunch = INT32_MAX / MaskTiling::kMostGroups;
   for (int64_t first = 0; first < tiling.entries; first += kEntriesPerLaunch) {
     launch(mask.bytes != nullptr ? count_groups<true> : count_groups<false>,

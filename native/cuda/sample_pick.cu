@@ -1,8 +1,7 @@
 // Drawing from a counted mask. A team of lanes finds each pick, to keep the chain of dependent
 // loads short: the group in shared memory, the tile by a wide search, then the bit.
 #include "common/shuffle.h"
-#include "cuda/copy_tiling.h"
-#include "cuda/dependent_launch.cuh"
+#include "cuda/fast_divide.h"
 #include "cuda/mask_flags.cuh"
 #include "cuda/sample.h"
 
@@ -116,13 +115,13 @@ __global__ void __launch_bounds__(kMostThreads, 3)
   const int teams = blockDim.x / kTeam;
   uint32_t first_entry = blockIdx.x;
   const uint32_t block = blocks_per_entry.take_digit(first_entry);
-  wait_for_previous_kernel();
   const uint64_t seed = draw.seed();
   for (int64_t entry = first_entry; entry < tiling.entries;
        entry += blocks_per_entry.divide(gridDim.x)) {
     const MaskData mask = all.of_entry(tiling, entry);
+    const PhiloxBlock key = shuffle_key(seed, entry);
     const int64_t total = sum_groups(mask.counts, tiling.groups, starts);
-    const Shuffle shuffle(shuffle_key(seed, entry), greater<int64_t>(total, 1));
+    const Shuffle shuffle(key, greater<int64_t>(total, 1));
     for (int64_t first = block * teams; first < draw.format.count;
          first += blocks_per_entry.divisor() * teams) {
       const int64_t pick = first + threadIdx.x / kTeam;
@@ -164,9 +163,7 @@ void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& 
       lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / kTeam), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
   const Grid grid{entries_at_once * blocks_per_entry, threads,
-                  tiling.groups * static_cast<int>(sizeof(int64_t)),
-                  knob("K_EARLY", 1) && can_start_early(pick_in_teams)};
-  if (knob("K_NOPICK", 0)) return;
+                  tiling.groups * static_cast<int>(sizeof(int64_t))};
   launch(pick_in_teams, grid, call.stream, tiling, mask, draw, FastDivisor(blocks_per_entry));
 }
 

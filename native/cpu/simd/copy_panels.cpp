@@ -100,11 +100,19 @@ PYOPS_INLINE void for_each_block(int64_t size, const Body& body) {
   for (int64_t first = 0; first < size; first += kBlock) body(lesser(first, size - kBlock));
 }
 
-// Weaves `kRows` rows into pieces of one element from each, or the reverse. When `kDense`, the rows
-// are the whole short axis and the pieces are adjacent.
-template <class T, int kRows, bool kWeaves, bool kDense>
+// How a panel's short axis lies where it is the fastest.
+enum class Weave : uint8_t {
+  kAny,
+  kDense,  // it has exactly the kernel's rows, and one column follows another
+  kShort,  // the same but for having fewer rows, so each piece runs on into the next column
+};
+
+// Weaves `kRows` rows into pieces of one element from each, or the reverse.
+template <class T, int kRows, bool kWeaves, Weave kWeave>
 void transpose_panel(const Panel& given, const char* source, char* destination) {
   const Panel panel = given;  // a copy, which no store can alias
+  constexpr bool kDense = kWeave == Weave::kDense;
+  constexpr bool kShort = kWeave == Weave::kShort;
   constexpr int kPiece = kDense ? kShuffleBytes : kRows * sizeof(T);
   const CopyAxis& across = kWeaves ? panel.written : panel.read;
   const CopyAxis& along = kWeaves ? panel.read : panel.written;
@@ -113,47 +121,63 @@ void transpose_panel(const Panel& given, const char* source, char* destination) 
                                 : kWeaves ? along.destination_stride
                                           : along.source_stride;
   const int64_t woven_stride = kDense ? kShuffleBytes : kShuffleBytes / kPiece * column_stride;
+  const auto exists = [&](int row) { return !kShort || row <= kRows / 2 || row < across.size; };
   for (int64_t turn = 0; turn < panel.repeated.size; ++turn) {
     const char* from = source + turn * panel.repeated.source_stride;
     char* to = destination + turn * panel.repeated.destination_stride;
-    for_each_block<kRowLanes<T>>(along.size, [&](int64_t column) __attribute__((always_inline)) {
-      for_each_block<kRows>(
-          kDense ? kRows : across.size, [&](int64_t first) __attribute__((always_inline)) {
-            const int64_t apart = first * row_stride + column * sizeof(T);
-            const int64_t woven = column * column_stride + first * sizeof(T);
-            std::array<Row<T>, kRows> rows;
-            unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
-              if constexpr (kWeaves) {
-                rows[row] = load<Row<T>>(from + apart + row * row_stride);
-              } else {
-                rows[row] =
-                    load_pieces<kPiece, Row<T>>(from + woven + row * woven_stride, column_stride);
-              }
-            });
-            transpose<kWeaves ? kRows : kRowLanes<T>>(rows);
-            unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
-              if constexpr (kWeaves) {
-                store_pieces<kPiece>(to + woven + row * woven_stride, column_stride, rows[row]);
-              } else {
-                store(to + apart + row * row_stride, rows[row]);
-              }
-            });
-          });
-    });
+    for_each_block<kRowLanes<T>>(
+        along.size - kShort, [&](int64_t column) __attribute__((always_inline)) {
+          for_each_block<kRows>(kWeave == Weave::kAny ? across.size : kRows,
+                                [&](int64_t first) __attribute__((always_inline)) {
+                                  const int64_t apart = first * row_stride + column * sizeof(T);
+                                  const int64_t woven = column * column_stride + first * sizeof(T);
+                                  std::array<Row<T>, kRows> rows{};
+                                  unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
+                                    if constexpr (!kWeaves) {
+                                      rows[row] = load_pieces<kPiece, Row<T>>(
+                                          from + woven + row * woven_stride, column_stride);
+                                    } else if (exists(row)) {
+                                      rows[row] = load<Row<T>>(from + apart + row * row_stride);
+                                    }
+                                  });
+                                  transpose<kWeaves ? kRows : kRowLanes<T>>(rows);
+                                  unrolled<kRows>([&](auto row) __attribute__((always_inline)) {
+                                    if constexpr (kWeaves) {
+                                      store_pieces<kPiece>(to + woven + row * woven_stride,
+                                                           column_stride, rows[row]);
+                                    } else if (exists(row)) {
+                                      store(to + apart + row * row_stride, rows[row]);
+                                    }
+                                  });
+                                });
+        });
+    if constexpr (kShort) {
+      // The last column has none to run into.
+      from += (along.size - 1) * along.source_stride;
+      to += (along.size - 1) * along.destination_stride;
+      unrolled<kRows - 1>([&](auto row) __attribute__((always_inline)) {
+        if (exists(row))
+          store(to + row * across.destination_stride, load<T>(from + row * across.source_stride));
+      });
+    }
   }
 }
 
-// The kernel with the most rows, up to `kRows`, that the short axis has.
+// The kernel with the most rows, up to `kRows`, that suits the short axis.
 template <class T, bool kWeaves, int kRows = kRowLanes<T>>
-PanelKernel find_transposition(int64_t across, bool dense) {
+PanelKernel find_transposition(int64_t across, int64_t along, bool dense) {
+  if constexpr (kRows >= 8) {
+    if (dense && across < kRows && across > kRows / 2 && along > kRowLanes<T>)
+      return transpose_panel<T, kRows, kWeaves, Weave::kShort>;
+  }
   if constexpr (kRows >= 4) {
-    if (across == 3 && dense) return transpose_panel<T, 3, kWeaves, true>;
-    if (across < kRows) return find_transposition<T, kWeaves, kRows / 2>(across, dense);
+    if (dense && across == 3) return transpose_panel<T, 3, kWeaves, Weave::kDense>;
+    if (across < kRows) return find_transposition<T, kWeaves, kRows / 2>(across, along, dense);
   }
   if constexpr (kRows < kRowLanes<T>) {
-    if (across == kRows && dense) return transpose_panel<T, kRows, kWeaves, true>;
+    if (dense && across == kRows) return transpose_panel<T, kRows, kWeaves, Weave::kDense>;
   }
-  return transpose_panel<T, kRows, kWeaves, false>;
+  return transpose_panel<T, kRows, kWeaves, Weave::kAny>;
 }
 
 // Calls `body(from, to)` at the start of each line of a panel.
@@ -193,18 +217,26 @@ void gather_lines(const Panel& panel, const char* source, char* destination) {
 // Moves each unit in pieces of `kBytes`; with `kExact` it is one.
 template <int kBytes, bool kExact>
 void move_units(const Panel& panel, const char* source, char* destination) {
-  constexpr int kShortLoop = 8;
+  constexpr int kShortLine = 7;
   const int64_t unit = panel.unit_bytes;
-  std::array axes{panel.written, panel.read, panel.repeated};
-  if (axes[0].size < kShortLoop && axes[1].size > axes[0].size) std::swap(axes[0], axes[1]);
-  const CopyAxis line = axes[0];
-  for_each_line(axes[1], axes[2], source, destination, [&](const char* from, char* to) {
+  const CopyAxis line = panel.written;
+  const auto move = [&](const char* from, char* to, int64_t i) __attribute__((always_inline)) {
+    from += i * line.source_stride;
+    to += i * line.destination_stride;
+    std::memcpy(to, from, kBytes);
+    if (!kExact) std::memcpy(to + unit - kBytes, from + unit - kBytes, kBytes);
+  };
+  if (kBytes <= kShuffleBytes && line.size <= kShortLine) {
+    return for_each_line(panel.read, panel.repeated, source, destination,
+                         [&](const char* from, char* to) {
+                           unrolled<kShortLine>([&](auto i) __attribute__((always_inline)) {
+                             if (i == 0 || i < line.size) move(from, to, i);
+                           });
+                         });
+  }
+  for_each_line(panel.read, panel.repeated, source, destination, [&](const char* from, char* to) {
 #pragma GCC unroll 2
-    for (int64_t i = 0; i < line.size;
-         ++i, from += line.source_stride, to += line.destination_stride) {
-      std::memcpy(to, from, kBytes);
-      if (!kExact) std::memcpy(to + unit - kBytes, from + unit - kBytes, kBytes);
-    }
+    for (int64_t i = 0; i < line.size; ++i) move(from, to, i);
   });
 }
 
@@ -227,12 +259,12 @@ PanelKernel find_vector_kernel(const Panel& panel) {
   }
   if (read.source_stride == kBytes && written.size > 1 && read.size > 1) {
     if (read.size >= kRowLanes<T>) {
-      return find_transposition<T, true>(
-          written.size,
-          written.size < kLeastPanelCut && read.destination_stride == written.size * kBytes);
+      return find_transposition<T, true>(written.size, read.size,
+                                         read.destination_stride == written.size * kBytes);
     }
     if (written.size >= kRowLanes<T>) {
-      return find_transposition<T, false>(read.size, written.source_stride == read.size * kBytes);
+      return find_transposition<T, false>(read.size, written.size,
+                                          written.source_stride == read.size * kBytes);
     }
   }
   return written.source_stride == 2 * kBytes ? gather_lines<T, 2> : nullptr;

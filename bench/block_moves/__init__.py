@@ -1,0 +1,1 @@
+"""The block-move rows, and one module for each of their peers."""

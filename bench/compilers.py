@@ -1,0 +1,26 @@
+"""How the compiling peers are set up, for every family of rows."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+
+def torch_compile(operation: Callable[..., Any]) -> Callable[..., Any]:
+    from torch._inductor import config
+
+    # Several processes already compile side by side.
+    config.compile_threads = 1
+    # They share the GPU while they do, so what they autotune must not be kept.
+    config.autotune_local_cache = False
+    # All rows share their code objects, and would soon reach the limit on recompiles.
+    torch.compiler.reset()
+    return torch.compile(operation, fullgraph=True, dynamic=False)
+
+
+def share_the_gpu_with_jax() -> None:
+    """Call it before JAX's backend starts, which otherwise takes three quarters of the memory."""
+    os.environ["XLA_PYTHON_CLIENT_PREALLOCATE"] = "false"

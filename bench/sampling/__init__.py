@@ -1,0 +1,1 @@
+"""The sampling rows, and one module for each of their peers."""
