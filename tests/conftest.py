@@ -32,3 +32,13 @@ def restore_thread_count():
     count = pyops.get_num_threads()
     yield
     pyops.set_num_threads(count)
+
+
+@pytest.fixture
+def gpu_torch():
+    """PyTorch, with a GPU that has room for arrays of several gigabytes."""
+    torch = pytest.importorskip("torch")
+    if not torch.cuda.is_available() or torch.cuda.mem_get_info()[0] < 20 << 30:
+        pytest.skip("needs PyTorch and 20 GB of free GPU memory")
+    yield torch
+    torch.cuda.empty_cache()

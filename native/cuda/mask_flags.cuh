@@ -7,6 +7,15 @@ namespace pyops::cuda {
 
 inline constexpr int kFlagsPerLoad = sizeof(uint4);
 
+// The mask is evicted first, which leaves its counts in the L2 cache.
+__device__ __forceinline__ uint4 load_once(const uint4* chunk) {
+#ifdef __CUDA_ARCH__
+  return __ldcs(chunk);
+#else
+  return *chunk;
+#endif
+}
+
 // The top bit of each byte that isn't zero.
 __device__ __forceinline__ uint32_t nonzero_tops(uint32_t word) {
   return (((word & 0x7f7f7f7fU) + 0x7f7f7f7fU) | word) & 0x80808080U;
@@ -21,7 +30,7 @@ __device__ __forceinline__ uint32_t flags_of(const uint4& chunk) {
 }
 
 // Gives `flags[i]` the sixteen elements from `first + i * step`; those past `size` are false.
-// `first` and `step` are multiples of sixteen. Streaming loads leave the counts in the L2 cache.
+// `first` and `step` are multiples of sixteen.
 template <int kCount>
 __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, int64_t first,
                                            int step, uint32_t (&flags)[kCount]) {
@@ -31,7 +40,7 @@ __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, i
   if (skew == 0 && first + (kCount - 1) * step + kFlagsPerLoad <= size) {
     uint4 loaded[kCount];
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) loaded[i] = __ldcs(chunks + i * stride);
+    for (int i = 0; i < kCount; ++i) loaded[i] = load_once(chunks + i * stride);
 #pragma unroll
     for (int i = 0; i < kCount; ++i) flags[i] = flags_of(loaded[i]);
     return;
@@ -43,8 +52,8 @@ __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, i
   for (int i = 0; i < kCount; ++i) {
     const int64_t at = first + i * step;
     const bool whole = at >= skew && at + reach <= size;
-    const uint4 low = whole ? __ldcs(chunks + i * stride) : uint4{};
-    const uint4 high = whole && skew != 0 ? __ldcs(chunks + i * stride + 1) : uint4{};
+    const uint4 low = whole ? load_once(chunks + i * stride) : uint4{};
+    const uint4 high = whole && skew != 0 ? load_once(chunks + i * stride + 1) : uint4{};
     flags[i] = (flags_of(low) | flags_of(high) << kFlagsPerLoad) >> skew & 0xffffU;
     edges |= (!whole && at < size ? 1U : 0U) << i;
   }

@@ -78,11 +78,6 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, unsigned mask) {
 }
 
 inline float __fdividef(float a, float b) { return a / b; }
-template <class T>
-T __ldcs(const T* address) {
-  return *address;
-}
-
 inline int __ffs(unsigned word) { return __builtin_ffs(static_cast<int>(word)); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __popcll(uint64_t word) { return __builtin_popcountll(word); }
