@@ -38,12 +38,13 @@ void add_pool_kernels(KernelList& list, const char* variant, const PoolTraversal
     list.add<PoolProblem>(name, variant, traversals.forward);
   }
   list.add<PoolProblem>("max_pool_grad_with_argmax", variant, traversals.scatter);
-  const PreparePool in_two_steps = [traversals](const PoolProblem& problem, pyops_device device) {
+  list.add<PoolProblem>("max_pool_grad", variant, [traversals](const PoolProblem& problem, pyops_device device) {
+    if (traversals.gradient_from_input) {
+      Prepared fused = traversals.gradient_from_input(problem, device);
+      if (std::holds_alternative<Launch>(fused)) return fused;
+    }
     return find_maxima_then_scatter(traversals, problem, device);
-  };
-  list.add<PoolProblem>(
-      "max_pool_grad", variant,
-      traversals.gradient_from_input ? traversals.gradient_from_input : in_two_steps);
+  });
 }
 
 }  // namespace pyops

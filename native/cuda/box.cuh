@@ -20,9 +20,10 @@ using PackBits = std::conditional_t<
     (kBytes < 4), std::conditional_t<kBytes == 1, uint8_t, uint16_t>,
     std::conditional_t<kBytes == 4, uint32_t, std::conditional_t<kBytes == 8, uint2, uint4>>>;
 
-template <class T, int N>
+// Unless `kAligned`, the address need only suit one element.
+template <class T, int N, bool kAligned = true>
 __device__ __forceinline__ Pack<T, N> load_pack(const void* address) {
-  using Bits = PackBits<alignof(Pack<T, N>)>;
+  using Bits = PackBits<kAligned ? alignof(Pack<T, N>) : sizeof(T)>;
   Pack<T, N> pack;
 #pragma unroll
   for (size_t i = 0; i < sizeof pack / sizeof(Bits); ++i) {
@@ -42,9 +43,9 @@ __device__ __forceinline__ Pack<T, N> load_pack_if(bool exists, const void* addr
   return load_pack<T, N>(&words);
 }
 
-template <class T, int N>
+template <class T, int N, bool kAligned = true>
 __device__ __forceinline__ void store_pack(void* address, const Pack<T, N>& pack) {
-  using Bits = PackBits<alignof(Pack<T, N>)>;
+  using Bits = PackBits<kAligned ? alignof(Pack<T, N>) : sizeof(T)>;
 #pragma unroll
   for (size_t i = 0; i < sizeof pack / sizeof(Bits); ++i) {
     Bits bits;

@@ -37,6 +37,11 @@ bool fits(const WindowShape& shape, const SmallProblem& problem) {
           taps.kernel == shape.kernel && rows.kernel <= kMostSlidingRows);
 }
 
+bool is_regular(const SmallAxis& axis, const WindowShape& shape) {
+  return axis.kernel == shape.kernel && axis.stride == shape.stride &&
+         axis.pad_before == shape.usual_padding() && axis.input == int64_t{axis.output} * axis.stride;
+}
+
 bool suits(const ColumnForm& form, const MarchedProblem& problem) {
   if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
   const WindowShape& shape = kWindowShapes[problem.shape];
@@ -44,9 +49,7 @@ bool suits(const ColumnForm& form, const MarchedProblem& problem) {
   // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up for.
   const bool writes_well = problem.gathers || problem.original.index_bytes < 8 ||
                            int64_t{problem.marched.axis[1].output} * row.output >= 32;
-  return writes_well && problem.marched.inner == 1 && row.stride == shape.stride &&
-         row.pad_before == shape.usual_padding() && row.output % form.lanes == 0 &&
-         row.input == int64_t{row.output} * row.stride;
+  return writes_well && problem.marched.inner == 1 && is_regular(row, shape) && row.output % form.lanes == 0;
 }
 
 // Whether a window's plane indices are within 2^32 of its first, if they are wanted.
@@ -93,7 +96,7 @@ class Tiler {
     tiling.count_include_pad = problem_.original.count_include_pad;
     // Where a warp's loads are scattered, prefetches only add to the cache's work.
     const bool scattered = dense_strides(input_)[1] * bytes_ < kLineBytes;
-    tiling.prefetched_rows = knob("PF", scattered || tiling.axis[1].stride > 1 ? 0 : 1);
+    tiling.prefetches = knob("PF", !scattered && (problem_.gathers || tiling.axis[1].stride == 1));
     if (tiling.grid.count() > INT32_MAX || !set_index_steps(tiling)) return std::nullopt;
     share_out(tile, tiling);
     if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d blocks %ld\n", lanes_[3] * lanes_[4], tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.grid.count()), fflush(stdout);
@@ -158,18 +161,29 @@ class Tiler {
   }
 
   // Short strips keep the blocks in flight on neighbouring addresses, which memory serves fastest.
-  // Long ones reduce fewer slices twice, which pays where arithmetic is the limit.
-  [[nodiscard]] int direct_strip() const {
+  // Long ones take fewer slices twice, which pays where arithmetic is the limit.
+  [[nodiscard]] int usual_strip() const {
     const auto& [march, rows, taps] = problem_.marched.axis;
     const PoolProblem& original = problem_.original;
-    const bool is_heavy = original.reduction == Reduction::kAverage || original.compact();
-    int length = std::clamp(4 * (march.extent() - march.stride), turn_, 32);
-    if (is_heavy && march.extent() > march.stride && (march.stride > 1 || rows.kernel > 1)) length *= 2;
-    if (original.index_bytes == 8 && rows.kernel == 1) length = greater(length / 2, 4);
-    const int64_t threads_wanted = int64_t{limits_.multiprocessors} * 1024;
-    const auto strips = greater<int64_t>(ceil_div(march.output, knob("STRIP", length)),
-                                         ceil_div(threads_wanted, volume(columns_of(output_))));
-    return round_up(static_cast<int>(ceil_div<int64_t>(march.output, strips)), turn_);
+    const int shared_slices = march.extent() - march.stride;
+    if (shared_slices <= 0) return problem_.gathers && original.index_bytes == 8 ? 2 : 1;
+    const int length = lesser(4 * shared_slices, 32);
+    const bool is_heavy = bytes_ <= 2 && (original.reduction == Reduction::kAverage || original.compact());
+    if (rows.kernel > 1) return problem_.gathers || is_heavy || original.compact() ? 2 * length : length;
+    if (march.stride > 1) return is_heavy ? 2 * length : length;
+    return original.index_bytes == 8 ? length / 2 : length;
+  }
+
+  [[nodiscard]] int direct_strip() const {
+    const int64_t to_fill = ceil_div(int64_t{limits_.multiprocessors} * 1024, volume(columns_of(output_)));
+    const auto strips = greater<int64_t>(ceil_div(output_[1], round_up(knob("STRIP", usual_strip()), turn_)), to_fill);
+    return round_up(static_cast<int>(ceil_div<int64_t>(output_[1], strips)), turn_);
+  }
+
+  // A volume's rows are read by three threads each, which should share a cache.
+  [[nodiscard]] int direct_threads() const {
+    if (problem_.gathers) return problem_.marched.axis[0].stride > 1 ? kDirectThreads / 2 : kDirectThreads;
+    return problem_.has_rows() && input_[kInnerAxis] == 1 ? kColumnThreads : kDirectThreads;
   }
 
   [[nodiscard]] Extent direct_tile() const {
@@ -177,7 +191,7 @@ class Tiler {
     const int strip = direct_strip();
     Extent granule = this->granule();
     granule[1] = strip;
-    return fit_tile(output_, granule, knob("MT", output_[2] > 1 && input_[kInnerAxis] == 1 ? kColumnThreads : kDirectThreads), [&](const Extent& tile) {
+    return fit_tile(output_, granule, knob("MT", direct_threads()), [&](const Extent& tile) {
       const int strips = ceil_div(tile[1], strip);
       Extent one_strip = tile;
       one_strip[1] = lesser(tile[1], strip);
@@ -224,6 +238,13 @@ MarchedProblem::MarchedProblem(const PoolProblem& problem, const SmallProblem& s
     plane_stride[0] = 0;
   }
   while (!fits(kWindowShapes[shape], marched)) ++shape;
+}
+
+bool MarchedProblem::has_rows() const { return !is_trivial(marched.axis[1]); }
+
+bool MarchedProblem::is_regular() const {
+  const auto regular = [&](int a) { return cuda::is_regular(marched.axis[a], kWindowShapes[shape]); };
+  return regular(0) && regular(2) && (!has_rows() || regular(1));
 }
 
 std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,

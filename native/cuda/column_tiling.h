@@ -61,7 +61,7 @@ struct ColumnTiling {
   // whole slices, rows and taps before it. They may wrap.
   std::array<uint32_t, kSpatialAxes> index_step;
   bool count_include_pad;
-  int prefetched_rows;  // of each slice ahead: 0 to 2
+  bool prefetches;
 };
 
 // The input cells that a tile of outputs loads. One that has a whole axis takes all of it: unread
@@ -75,6 +75,11 @@ PYOPS_HD Range<int> cells_read(const SmallAxis& axis, int first, int count) {
 // The problem with its march axis first.
 struct MarchedProblem {
   MarchedProblem(const PoolProblem& problem, const SmallProblem& small, bool gathers);
+
+  // Whether the windows span more than the march and one row.
+  [[nodiscard]] bool has_rows() const;
+  // Whether each axis has the shape's window and usual padding, and its strides cover it exactly.
+  [[nodiscard]] bool is_regular() const;
 
   bool gathers;
   PoolProblem original;

@@ -18,7 +18,7 @@ Prepared prepare_gradient(const PoolProblem& problem, pyops_device device) {
 
 KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
-  add_pool_kernels(list, "tiled", {prepare_forward, prepare_gradient});
+  add_pool_kernels(list, "tiled", {prepare_forward, prepare_gradient, prepare_retrace});
   add_reference_kernels(list);
   add_copying_kernels(list);
   add_sampling_kernels(list);

@@ -21,7 +21,7 @@ class Column {
         windows_{settled(window[1]), settled(window[1] + length)},
         lanes_(tiling, window[3]),
         first_slice_(settled(greater(march_.start(window[1]), 0))),
-        prefetched_rows_(tiling.prefetched_rows) {
+        prefetches_(tiling.prefetches) {
     constexpr uint32_t kElementBytes = sizeof(typename Lanes::Element);
     const SmallAxis rows = known_axis<Lanes::kShape>(tiling, 1);
     const Range<int> taps = rows.taps(window[2]);
@@ -107,7 +107,7 @@ class Column {
     int slices[N];
 #pragma unroll
     for (int n = 0; n < N; ++n) slices[n] = lesser(greater(first + n, 0), last_slice_);
-    if (Lanes::kForm.lane_axis != LaneAxis::kNone && prefetched_rows_ > 0) {
+    if (Lanes::kForm.lane_axis != LaneAxis::kNone && prefetches_) {
 #pragma unroll
       for (int n = 0; n < N; ++n) {
         const char* ahead = slice_at(lesser(slices[n] + kPrefetchSlices, last_slice_));
@@ -191,7 +191,7 @@ class Column {
   Lanes lanes_;
   int first_slice_;
   int last_slice_;
-  int prefetched_rows_;
+  bool prefetches_;
   const char* source_;  // the first tap on the input, in `first_slice_`
   uint32_t slice_bytes_;
   uint32_t row_bytes_;

@@ -19,43 +19,34 @@ GatherKernels kernels_with() {
   constexpr WindowShape kKnown = kWindowShapes[kShape];
   // Each load and store is at most one vector, so a warp moves whole sectors.
   constexpr int kChannels = lesser(kPerChunk<Index>, 4);
-  constexpr bool kManySums = kHasRows && kKnown.kernel > kKnown.stride && kKnown.stride > 1;
-  constexpr int kAlongRow = kManySums ? 2 : lesser(kPerChunk<T> / kKnown.stride, 4);
-  return {kernel_with<T, Index, kShape, kHasRows, LaneAxis::kChannels, kChannels>(),
-          kernel_with<T, Index, kShape, kHasRows, LaneAxis::kRow, kAlongRow>(),
-          kernel_with<T, Index, kShape, kHasRows, LaneAxis::kChannels, 1>()};
+  GatherKernels kernels{kernel_with<T, Index, kShape, kHasRows, LaneAxis::kChannels, kChannels>()};
+  if constexpr (kKnown.stride > 1) {
+    // Overlapping windows of a volume keep too many sums for more.
+    constexpr int kWindows = kHasRows && kKnown.kernel > kKnown.stride ? 2 : kPerChunk<T> / kKnown.stride;
+    kernels.push_back(kernel_with<T, Index, kShape, kHasRows, LaneAxis::kRow, kWindows>());
+  }
+  kernels.push_back(kernel_with<T, Index, kShape, kHasRows, LaneAxis::kChannels, 1>());
+  return kernels;
 }
 
 template <class T, class Index>
 GatherKernels kernels_for(int shape, bool has_rows) {
   return visit_shape<true>(shape, [&](auto known) -> GatherKernels {
     constexpr int kShape = decltype(known)::value;
-    constexpr int kKernel = kWindowShapes[kShape].kernel;
-    // Larger windows have too many taps to compare each index with.
-    if constexpr (kKernel > 0 && kKernel <= 3) {
-      if (has_rows) return kernels_with<T, Index, kShape, true>();
-    }
-    if constexpr (kKernel > 0 && kKernel <= 5) {
-      if (!has_rows) return kernels_with<T, Index, kShape, false>();
+    constexpr WindowShape kKnown = kWindowShapes[kShape];
+    // With stride 1 each index is compared with every tap, which beats the scatter only where that
+    // has thick halos and few bytes to hide behind.
+    if constexpr (kKnown.stride > 1 || (kKnown.kernel == 3 && sizeof(Index) == 1)) {
+      return has_rows ? kernels_with<T, Index, kShape, true>() : kernels_with<T, Index, kShape, false>();
     }
     return {};
   });
 }
 
-// Whether the axis has the shape's window and usual padding, and its strides cover it exactly.
-bool is_regular(const SmallAxis& axis, const WindowShape& shape) {
-  return axis.kernel == shape.kernel && axis.stride == shape.stride &&
-         axis.pad_before == shape.usual_padding() && axis.input == int64_t{axis.output} * axis.stride;
-}
-
 GatherKernels kernels_of(const MarchedProblem& problem) {
   const PoolProblem& original = problem.original;
-  const WindowShape& shape = kWindowShapes[problem.shape];
-  const auto& [march, rows, taps] = problem.marched.axis;
-  const bool has_rows = !is_regular(rows, {1, 1}) || rows.input > 1;
-  const bool fits = is_regular(march, shape) && is_regular(taps, shape) &&
-                    (!has_rows || is_regular(rows, shape)) &&
-                    original.input_plane() * original.inner <= INT32_MAX;
+  const bool has_rows = problem.has_rows();
+  const bool fits = problem.is_regular() && original.input_plane() * original.inner <= INT32_MAX;
   if (!fits || !contains(kFloats, original.dtype)) return {};
   return visit_float(original.dtype, [&]<class Stored>(Stored) -> GatherKernels {
     if constexpr (sizeof(Stored) <= sizeof(float)) {

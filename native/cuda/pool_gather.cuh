@@ -78,17 +78,24 @@ class Gatherer {
 
   // Tells whether dx must be computed again, because an index was outside its window.
   __device__ __forceinline__ bool walk() {
-    const int last = lesser(windows_.end + Along::kAfter, tiling_.axis[0].output) - 1;
+    const int first = windows_.begin - Along::kBefore;
+    const int end = windows_.end + Along::kAfter;
+    const auto exists = [&](int window) {
+      return window >= 0 && window < lesser(end, tiling_.axis[0].output);
+    };
+    WindowSlice ahead;
+    if constexpr (kLoadsAhead) ahead = load_slice(exists(first));
 #pragma unroll 1
-    for (int window = windows_.begin - Along::kBefore; window < windows_.end + Along::kAfter; ++window) {
-      if (tiling_.prefetched_rows > 0 && window + kPrefetchSlices <= last) {
-        prefetch(dy_ + kPrefetchSlices * tiling_.output_slice);
-        prefetch(index_ + kPrefetchSlices * tiling_.output_slice);
+    for (int window = first; window < end; ++window) {
+      const WindowSlice slice = kLoadsAhead ? ahead : load_slice(exists(window));
+      if (kLoadsAhead) ahead = load_slice(exists(window + 1));
+      if (tiling_.prefetches && exists(window + kPrefetchSlices + kLoadsAhead)) {
+        prefetch(dy_ + (kPrefetchSlices - 1) * tiling_.output_slice);
+        prefetch(index_ + (kPrefetchSlices - 1) * tiling_.output_slice);
       }
-      if (window >= 0 && window <= last) add_slice(window);
+      add_slice(window, slice);
+      if (exists(window)) check(window, slice[Rows::kBefore].own.indices);
       store_finished(window);
-      dy_ += tiling_.output_slice;
-      index_ += tiling_.output_slice;
     }
     return met_stray_;
   }
@@ -97,76 +104,93 @@ class Gatherer {
   using Along = Reach<kWindowShapes[kShape].kernel, kWindowShapes[kShape].stride>;
   using Rows = std::conditional_t<kHasRows, Along, Reach<1, 1>>;
   static constexpr int kPrefetchSlices = 2;
+  // With stride 1, two slices don't fit in registers.
+  static constexpr bool kLoadsAhead = Along::kStride > 1;
   static constexpr int kWindows = kLaneAxis == LaneAxis::kRow ? kLanes : 1;
   static constexpr int kChannels = kLanes / kWindows;
   static constexpr int kCells = kWindows * Along::kStride;  // of a row
   static constexpr int kTapsPerSlice = Rows::kKernel * Along::kKernel;
-  static_assert(kTapsPerSlice * Along::kKernel <= 32);
+  static_assert(kTapsPerSlice * Along::kKernel <= 32 && Along::kBefore <= 1 && Along::kAfter <= 1);
 
-  // A row's worth of elements is one vector if the lanes run along it.
+  template <int kItems>
+  struct Windows {
+    Pack<T, kItems> dy;
+    Pack<Index, kItems> indices;
+  };
+
+  struct WindowRow {
+    Windows<kChannels> before;
+    Windows<kLanes> own;
+    Windows<kChannels> after;
+  };
+
+  using WindowSlice = std::array<WindowRow, Rows::kBefore + 1 + Rows::kAfter>;
+
+  // The elements from one cell of a row to the next.
   [[nodiscard]] __device__ __forceinline__ int pixel() const {
     return kLaneAxis == LaneAxis::kRow ? 1 : tiling_.inner;
   }
 
-  __device__ __forceinline__ void add_slice(int window) {
-    constexpr int kHalo = kLaneAxis == LaneAxis::kRow ? greater(Along::kAfter, 1) : 1;
-    Pack<Index, kLanes> own;
-    unrolled<-Rows::kBefore, Rows::kAfter + 1>([&](auto row) {
-      constexpr int kRow = decltype(row)::value;
-      unrolled<-Along::kBefore / kHalo, 0>([&](auto n) { add<kRow, decltype(n)::value * kHalo, kHalo>(window); });
-      const auto indices = add<kRow, 0, kWindows>(window);
-      if (kRow == 0) own = indices;
-      unrolled<0, Along::kAfter / kHalo>([&](auto n) { add<kRow, kWindows + decltype(n)::value * kHalo, kHalo>(window); });
-    });
-    check(window, own);
+  // Loads the next slice of windows. One that doesn't exist reads as zeros, and so adds nothing.
+  __device__ __forceinline__ WindowSlice load_slice(bool slice_exists) {
+    const auto& [march, rows, taps] = tiling_.axis;
+    WindowSlice slice;
+#pragma unroll
+    for (int row = -Rows::kBefore; row <= Rows::kAfter; ++row) {
+      const bool exists = slice_exists && (row >= 0 || row_ > 0) && (row <= 0 || row_ + 1 < rows.output);
+      const auto load = [&]<int kItems>(Windows<kItems>& windows, int first, bool in_row) {
+        const int offset = (row * taps.output + first) * pixel();
+        windows = {load_pack_if<T, kItems>(exists && in_row, dy_ + offset),
+                   load_pack_if<Index, kItems>(exists && in_row, index_ + offset)};
+      };
+      WindowRow& loaded = slice[row + Rows::kBefore];
+      load(loaded.before, -1, Along::kBefore > 0 && tap_ > 0);
+      load(loaded.own, 0, true);
+      load(loaded.after, kWindows, Along::kAfter > 0 && tap_ + kWindows < taps.output);
+    }
+    dy_ += tiling_.output_slice;
+    index_ += tiling_.output_slice;
+    return slice;
   }
 
-  // Adds kCount windows of a slice that start kRow rows and kFirst windows from the thread's own.
-  template <int kRow, int kFirst, int kCount>
-  __device__ __forceinline__ auto add(int window) {
-    const auto& [march, rows, taps] = tiling_.axis;
-    const bool exists = (kRow >= 0 || row_ + kRow >= 0) && (kRow <= 0 || row_ + kRow < rows.output) &&
-                        (kFirst >= 0 || tap_ + kFirst >= 0) && (kFirst <= 0 || tap_ + kFirst < taps.output);
-    const int offset = (kRow * taps.output + kFirst) * pixel();
-    // A window that doesn't exist adds zero.
-    const auto dy = load_pack_if<T, kCount * kChannels>(exists, dy_ + offset);
-    const auto indices = load_pack_if<Index, kCount * kChannels>(exists, index_ + offset);
-    const uint32_t slice_cells = rows.input * taps.input;
-    const uint32_t first_cell = first_cell_ + (window * Along::kStride - Along::kPadding) * slice_cells;
-    constexpr int kItems = kCount * kChannels;
+  __device__ __forceinline__ void add_slice(int window, const WindowSlice& slice) {
+    unrolled<-Rows::kBefore, Rows::kAfter + 1>([&](auto row) {
+      constexpr int kRow = decltype(row)::value;
+      const WindowRow& loaded = slice[kRow + Rows::kBefore];
+      if constexpr (Along::kBefore > 0) add<kRow, -1>(window, loaded.before);
+      add<kRow, 0>(window, loaded.own);
+      if constexpr (Along::kAfter > 0) add<kRow, kWindows>(window, loaded.after);
+    });
+  }
+
+  // Adds windows that start kRow rows and kFirst windows from the thread's own.
+  template <int kRow, int kFirst, int kItems>
+  __device__ __forceinline__ void add(int window, const Windows<kItems>& windows) {
+    const uint32_t row_cells = tiling_.axis[2].input;
+    const uint32_t slice_cells = tiling_.axis[1].input * row_cells;
+    const uint32_t origin = first_cell_ + (window * Along::kStride - Along::kPadding) * slice_cells;
+    // Channels go in pairs where one comparison can take two.
+    constexpr int kStep = kCompact && kChannels > 1 ? 2 : 1;
 #pragma unroll
-    for (int i = 0; i < kItems; i += 2) {
-      const int next = lesser(i + 1, kItems - 1);
+    for (int item = 0; item < kItems; item += kStep) {
+      const float2 values{static_cast<float>(windows.dy.at[item]), static_cast<float>(windows.dy.at[item + kStep - 1])};
+      const auto index = static_cast<uint32_t>(windows.indices.at[item]);
 #pragma unroll
-      for (int step = 0; step < Along::kKernel * kTapsPerSlice; ++step) {
-        // Backwards, so that two windows that share a cell reach it in their own order.
-        const int tap = Along::kKernel * kTapsPerSlice - 1 - step;
+      for (int tap = 0; tap < Along::kKernel * kTapsPerSlice; ++tap) {
         const int slice = tap / kTapsPerSlice;
         const int row = tap / Along::kKernel % Rows::kKernel + kRow * Rows::kStride - Rows::kPadding;
-        const auto cell_of = [&](int item) {
-          return tap % Along::kKernel + (kFirst + item / kChannels) * Along::kStride - Along::kPadding;
-        };
-        const auto is_own = [&](int item) {
-          return row >= 0 && row < Rows::kStride && cell_of(item) >= 0 && cell_of(item) < kCells;
-        };
-        const auto sum_of = [&](int item) -> float& {
-          return sums_[slice][row][cell_of(item) * kChannels + item % kChannels];
-        };
-        const auto add_one = [&](int item) {
-          const uint32_t name =
-              kCompact ? tap : first_cell + slice * slice_cells + row * taps.input + cell_of(item);
-          if (static_cast<uint32_t>(indices.at[item]) == name) sum_of(item) += static_cast<float>(dy.at[item]);
-        };
-        if (kCompact && next != i && is_own(i) && is_own(next)) {
-          const uint32_t word = load_pack<PackBits<lesser(kItems, 4)>, 1>(&indices).at[0];
-          add_where_equal(__byte_perm(word, 0, i == 0 ? 0x4140 : 0x4342), tap, {static_cast<float>(dy.at[i]), static_cast<float>(dy.at[next])}, sum_of(i), sum_of(next));
-          continue;
+        const int cell = tap % Along::kKernel + (kFirst + item / kChannels) * Along::kStride - Along::kPadding;
+        if (row < 0 || row >= Rows::kStride || cell < 0 || cell >= kCells) continue;
+        const int sum = cell * kChannels + item % kChannels;
+        if constexpr (kStep == 2) {
+          const uint32_t word = load_pack<PackBits<kItems>, 1>(&windows.indices).at[0];
+          add_where_equal(__byte_perm(word, 0, item == 0 ? 0x4140 : 0x4342), tap, values,
+                          sums_[slice][row][sum], sums_[slice][row][sum + 1]);
+        } else if (index == (kCompact ? tap : origin + slice * slice_cells + row * row_cells + cell)) {
+          sums_[slice][row][sum] += values.x;
         }
-        if (is_own(i)) add_one(i);
-        if (next != i && is_own(next)) add_one(next);
       }
     }
-    return indices;
   }
 
   // Whether one of the thread's own indices names an input element of its window.

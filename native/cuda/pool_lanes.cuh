@@ -115,7 +115,7 @@ class ChannelLanes
 };
 
 // Consecutive windows of a row. Each cell under them is loaded and lifted once.
-template <class R, int kLanes, int kShape>
+template <class R, int kLanes, int kShape, bool kRowsAreAligned = true>
 class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
  public:
   using typename RowLanes::Lanes::Element;
@@ -123,10 +123,15 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
   using RowLanes::Lanes::kKnown;
   static constexpr int kLaneStride = kKnown.stride;
 
-  __device__ __forceinline__ RowLanes(const ColumnTiling& tiling, int window)
+  static constexpr bool kAligned = kRowsAreAligned;
+
+  __device__ __forceinline__ RowLanes(int window, int windows)
       : first_cell(window * kLaneStride),
         at_start_(settled(window) == 0),
-        at_end_(settled(window) + kLanes == tiling.axis[2].output) {}
+        at_end_(settled(window) + kLanes == windows) {}
+
+  __device__ __forceinline__ RowLanes(const ColumnTiling& tiling, int window)
+      : RowLanes(window, tiling.axis[2].output) {}
 
   template <bool kStarts, int N>
   __device__ __forceinline__ void reduce(const R& reducer, const char* const (&rows)[N], int code,
@@ -176,11 +181,13 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
     for (auto& cell : cells.at) cell = reducer.padding();
     if constexpr (R::kRecodes) {
       if (N == 1 && exists) cells.at[0] = *first;
-      if (N > 1 && exists) cells = load_pack<uint32_t, ceil_div(N, 2)>(first);
+      if constexpr (N > 1) {
+        if (exists) cells = kAligned ? load_pack<uint32_t, N / 2>(first) : bit_cast<Cells<N>>(load_pack<Element, N, false>(first));
+      }
 #pragma unroll
       for (uint32_t& pair : cells.at) pair = reducer.recode(pair);
     } else {
-      if (exists) cells = load_pack<Element, N>(first);
+      if (exists) cells = load_pack<Element, N, kAligned>(first);
     }
     return cells;
   }

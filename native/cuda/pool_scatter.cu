@@ -122,7 +122,7 @@ __device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const G
 }
 
 template <class T, class Index>
-__global__ void __launch_bounds__(kScatterThreads, 2)
+__global__ void __launch_bounds__(kScatterThreads, 3)
     scatter_tiles(const __grid_constant__ ScatterTiling tiling, const GradientOperands data) {
   constexpr bool kCompact = std::is_unsigned_v<Index>;
   constexpr int kSumBytes = sizeof(Sum<T>);

@@ -19,6 +19,7 @@ constexpr int kDeepTileBytes = 54 << 10;
 constexpr double kRunBytes = 128;
 constexpr double kSlotBytes = 4;
 constexpr int kMostJobs = 2;
+constexpr int kThreads = 256;
 constexpr int kLeastThreads = 64;
 
 // Nothing if the coordinates need more than 31 bits.
@@ -41,7 +42,7 @@ std::optional<PackedAxes<N>> pack_axes(const std::array<int64_t, N>& sizes) {
 // Launches whole waves of blocks, so that none runs alone at the end.
 void share_tiles(ScatterTiling& tiling, const DeviceLimits& limits) {
   constexpr int kReservedSharedBytes = 1024;
-  constexpr int kResidentThreads = 2 * kScatterThreads;  // as the kernel's launch bounds ask
+  constexpr int kResidentThreads = 1024;  // as the kernel's registers allow
   const int resident =
       lesser(limits.shared_bytes_per_multiprocessor / (tiling.shared_bytes + kReservedSharedBytes),
              kResidentThreads / tiling.threads);
@@ -71,9 +72,8 @@ class Tiler {
     const int sector = kSectorBytes / bytes_;
     const auto& [depth, height, width] = small_.axis;
     const Extent granule{1, depth.stride, height.stride, width.stride, sector};
-    const bool deep = phases_[1] > 1 && small_.inner >= sector;
     const double budget = tile_budget(volume(input_) * sum_bytes_,
-                                      knob("B", deep ? kDeepTileBytes : phases_[1] > 1 || small_.inner > 1 ? kTileBytes : kFlatTileBytes), limits);
+                                      knob("B", is_deep() ? kDeepTileBytes : phases_[1] > 1 || small_.inner > 1 ? kTileBytes : kFlatTileBytes), limits);
     const Extent tile = fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
     if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;
@@ -81,6 +81,8 @@ class Tiler {
   }
 
  private:
+  [[nodiscard]] bool is_deep() const { return phases_[1] > 1 && small_.inner >= kSectorBytes / bytes_; }
+
   // The most windows over one tile. Tiles start at multiples of the stride.
   [[nodiscard]] Extent windows_over(Extent tile) const {
     for (int a = 0; a < kSpatialAxes; ++a) {
@@ -124,8 +126,7 @@ class Tiler {
   void deal(const Extent& tile, ScatterTiling& tiling) const {
     const Extent groups = groups_over(tile);
     const Extent phases = phases_over(tile);
-    const bool deep = phases_[1] > 1;
-    const int most = knob("MT", deep ? kScatterThreads : kScatterThreads / 4);
+    const int most = knob("MT", is_deep() ? kScatterThreads : kThreads);
     tiling.seats = 1;
     tiling.steps = static_cast<int>(volume(phases));
     tiling.overlaps = tiling.steps > 1;

@@ -10,7 +10,7 @@
 
 namespace pyops::cuda {
 
-inline constexpr int kScatterThreads = 512;
+inline constexpr int kScatterThreads = 320;
 
 // Above every packed coordinate, and a guard itself: a point that has it fails every test.
 inline constexpr uint32_t kNever = 1U << 31;

@@ -59,7 +59,8 @@ class NumpyAdapter(Adapter):
         return numpy_dtype(name)
 
     def allocator(self, output: Output, device: int) -> Callable[..., Any]:
-        return partial(np.ndarray, output.shape, output.dtype, None, 0, output.strides)
+        make: Callable[..., Any] = np.ndarray
+        return partial(make, output.shape, output.dtype, None, 0, output.strides)
 
     def run(
         self,

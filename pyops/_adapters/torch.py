@@ -37,6 +37,10 @@ def seed_tensor(device: torch.device, generator: torch.Generator | None) -> torc
     return seed.random_(-(2**63), None, generator=generator)
 
 
+def _has_tangent(tensor: torch.Tensor) -> bool:
+    return forward_ad.unpack_dual(tensor).tangent is not None  # type: ignore[no-untyped-call]
+
+
 def _refuse_gradient(function: str) -> None:
     raise TypeError(
         f"{function}: got a tensor that requires grad, and pyops has no autograd; "
@@ -69,7 +73,7 @@ class TorchAdapter(Adapter):
                 _refuse_special(function, tensor)
             if tensor.requires_grad and torch.is_grad_enabled():
                 _refuse_gradient(function)
-            if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor)[1] is not None:
+            if forward_ad._current_level >= 0 and _has_tangent(tensor):
                 _refuse_gradient(function)
             if tensor.is_neg() or tensor.is_conj():  # their memory holds other values
                 tensor = tensor.resolve_neg().resolve_conj()

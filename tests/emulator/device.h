@@ -73,6 +73,11 @@ T __shfl_up_sync(unsigned /*lanes*/, T value, unsigned distance) {
 }
 
 template <class T>
+T __shfl_down_sync(unsigned /*lanes*/, T value, unsigned distance) {
+  return emulator::from_lane(value, threadIdx.x % 32 + distance);
+}
+
+template <class T>
 T __shfl_xor_sync(unsigned /*lanes*/, T value, unsigned mask) {
   return emulator::from_lane(value, threadIdx.x % 32 ^ mask);
 }
