@@ -12,6 +12,19 @@ struct ColumnPlace {
   int64_t position;  // of the first window's result
 };
 
+// The axis with what the shape fixes as constants.
+template <int kShape>
+__device__ __forceinline__ SmallAxis known_axis(const ColumnTiling& tiling, int a) {
+  constexpr WindowShape kKnown = kWindowShapes[kShape];
+  SmallAxis axis = tiling.axis[a];
+  if constexpr (kKnown.slides()) {
+    axis.dilation = 1;
+    if (a != 1) axis.kernel = kKnown.kernel;
+    if (a == 0) axis.stride = kKnown.stride;
+  }
+  return axis;
+}
+
 // The position of a point in a dense array with these four last sizes.
 __device__ __forceinline__ int64_t position_of(const Extent& point, const std::array<int, 4>& sizes) {
   uint64_t position = static_cast<uint32_t>(point[0]);

@@ -6,19 +6,6 @@
 
 namespace pyops::cuda {
 
-// The axis with what the shape fixes as constants.
-template <int kShape>
-__device__ __forceinline__ SmallAxis known_axis(const ColumnTiling& tiling, int a) {
-  constexpr WindowShape kKnown = kWindowShapes[kShape];
-  SmallAxis axis = tiling.axis[a];
-  if constexpr (kKnown.slides()) {
-    axis.dilation = 1;
-    if (a != 1) axis.kernel = kKnown.kernel;
-    if (a == 0) axis.stride = kKnown.stride;
-  }
-  return axis;
-}
-
 // Joins runs of kKernel items, kStride apart. Two runs that are one apart share their middle.
 template <int kKernel, int kStride, int N, class Item, class Merge>
 __device__ __forceinline__ std::array<Item, N> merge_runs(const Item* items, const Merge& merge) {

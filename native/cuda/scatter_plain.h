@@ -8,10 +8,10 @@
 namespace pyops::cuda {
 
 struct GradientOperands {
-  explicit GradientOperands(const Call& call)
+  explicit GradientOperands(const Call& call, bool has_index = true)
       : dy(call.data[0]),
-        index(call.data[1]),
-        dx(call.data[2]),
+        index(has_index ? call.data[1] : nullptr),
+        dx(call.data[has_index ? 2 : 1]),
         stray_flags(static_cast<uint8_t*>(call.workspace)),
         fault(call.fault) {}
 
