@@ -23,6 +23,7 @@ class Average {
  public:
   using Source = T;
   static constexpr int kCount = kLanes<Wide<T>>;
+  // NOLINTNEXTLINE(bugprone-sizeof-expression): the two may be one type
   static constexpr int kParts = sizeof(Sum) / sizeof(Wide<T>);
   using Sums = std::array<Vector<Sum>, kParts>;
 
