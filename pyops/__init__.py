@@ -2,6 +2,13 @@
 
 from pyops import registry
 from pyops._abi import lib as _lib
+from pyops._adaptive_pooling import (
+    adaptive_avg_pool,
+    adaptive_avg_pool_grad,
+    adaptive_max_pool,
+    adaptive_max_pool_grad_with_argmax,
+    adaptive_max_pool_with_argmax,
+)
 from pyops._block_moves import batch_to_space, depth_to_space, space_to_batch, space_to_depth
 from pyops._device_array import DeviceArray, to_device
 from pyops._errors import DeviceError, UnsupportedError
@@ -10,13 +17,19 @@ from pyops._operator import Operator
 from pyops._plan import Plan
 from pyops._pooling import (
     avg_pool,
+    avg_pool_grad,
+    lp_pool,
+    lp_pool_grad,
     max_pool,
     max_pool_grad,
     max_pool_grad_with_argmax,
     max_pool_with_argmax,
+    min_pool,
+    min_pool_with_argmin,
 )
 from pyops._sampling import MaskSampler, random_choice_with_mask
 from pyops._threads import get_num_threads, set_num_threads
+from pyops._unpooling import max_unpool, max_unpool_grad, take_at_index
 
 __version__: str = _lib.pyops_version().decode()
 
@@ -27,20 +40,33 @@ __all__ = [
     "Operator",
     "Plan",
     "UnsupportedError",
+    "adaptive_avg_pool",
+    "adaptive_avg_pool_grad",
+    "adaptive_max_pool",
+    "adaptive_max_pool_grad_with_argmax",
+    "adaptive_max_pool_with_argmax",
     "avg_pool",
+    "avg_pool_grad",
     "batch_to_space",
     "cuda_available",
     "depth_to_space",
     "get_num_threads",
+    "lp_pool",
+    "lp_pool_grad",
     "max_pool",
     "max_pool_grad",
     "max_pool_grad_with_argmax",
     "max_pool_with_argmax",
+    "max_unpool",
+    "max_unpool_grad",
+    "min_pool",
+    "min_pool_with_argmin",
     "random_choice_with_mask",
     "registry",
     "set_num_threads",
     "space_to_batch",
     "space_to_depth",
     "synchronize",
+    "take_at_index",
     "to_device",
 ]

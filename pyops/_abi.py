@@ -5,14 +5,14 @@ from __future__ import annotations
 import ctypes
 import os
 import struct
-from ctypes import POINTER, c_char, c_char_p, c_int32, c_int64, c_void_p
+from ctypes import POINTER, c_char, c_char_p, c_double, c_int32, c_int64, c_void_p
 
 from pyops._errors import DeviceError, UnsupportedError
 
 ABI_VERSION = 1
 MAX_RANK = 8
 CPU = -1
-ATTRIBUTE_INT, ATTRIBUTE_INTS, ATTRIBUTE_PAIRS, ATTRIBUTE_TEXT = range(4)
+ATTRIBUTE_INT, ATTRIBUTE_INTS, ATTRIBUTE_PAIRS, ATTRIBUTE_TEXT, ATTRIBUTE_FLOAT = range(5)
 
 # In the order of pyops_dtype.
 DTYPE_NAMES = (
@@ -47,6 +47,7 @@ class Attribute(ctypes.Structure):
         ("count", c_int32),
         ("ints", POINTER(c_int64)),
         ("text", c_char_p),
+        ("real", c_double),
     )
 
 

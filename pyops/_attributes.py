@@ -10,7 +10,7 @@ import numpy as np
 
 from pyops import _abi
 
-Plain = int | str | tuple[int, ...] | tuple[tuple[int, int], ...]
+Plain = int | float | str | tuple[int, ...] | tuple[tuple[int, int], ...]
 
 
 def _unwrapped(value: Any) -> Any:
@@ -51,6 +51,11 @@ def _margins(value: Any) -> Plain:
     return tuple((as_int(before, expected), as_int(after, expected)) for before, after in pairs)
 
 
+def _real(value: Any) -> int | float:
+    value = _unwrapped(value)
+    return float(value) if isinstance(value, float) else as_int(value, "a number")
+
+
 def _flag(value: Any) -> bool:
     value = _unwrapped(value)
     if not isinstance(value, int) or value not in (0, 1):
@@ -78,6 +83,7 @@ _SPELLINGS: dict[str, Callable[[Any], Plain]] = {
     "padding": _margins,
     "crops": _margins,
     "mode": _word,
+    "p": _real,
     "count": as_int,
     "batch_dims": as_int,
     "fill_value": as_int,
@@ -117,6 +123,8 @@ def _native(name: str, value: Plain) -> _abi.Attribute:
     if isinstance(value, str):
         text = value.encode("unicode_escape")  # a NUL must not cut the word short
         return _abi.Attribute(name.encode(), _abi.ATTRIBUTE_TEXT, text=text)
+    if isinstance(value, float):
+        return _abi.Attribute(name.encode(), _abi.ATTRIBUTE_FLOAT, real=value)
     numbers: list[Any] = [value] if isinstance(value, int) else list(value)
     kind = _abi.ATTRIBUTE_INT if isinstance(value, int) else _abi.ATTRIBUTE_INTS
     count = len(numbers)

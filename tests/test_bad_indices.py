@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import pyops
-from tests.support.pooling_problems import gradient_problem
+from tests.support.expectations import Exactly
 from tests.support.pooling_reference import Pooling
-from tests.support.problems import every_kernel
+from tests.support.problems import Problem, every_kernel
 from tests.support.values import pick
 from tests.support.windows import Window
 
@@ -23,35 +23,44 @@ GEOMETRIES = [
 ]
 
 
-def _bad_index_problem(pooling, dtype, bad, place, rng):
-    """It expects the gradient of all the other indices."""
-    compact = dtype == np.uint8
-    x = rng.random(pooling.input_shape)
+def _bad_index_problem(function, pooling, dtype, bad, place, rng):
+    """It expects the result of all the other indices."""
+    x = rng.standard_normal(pooling.input_shape, np.float32)
     dy = rng.standard_normal(pooling.output_shape, np.float32)
-    dy.flat[place] = 0
-    problem = gradient_problem(pooling, dy, pooling.argmax(x))
-    index = pooling.argmax(x, compact).astype(dtype)
-    dy.flat[place], index.flat[place] = 1000, bad
-    problem.inputs, problem.note = (dy, index), f"with index {bad} at {place}"
-    problem.keywords["compact"] = compact
-    return problem
+    keywords = {**pooling.keywords(), "compact": dtype == np.uint8}
+    positions, index = pooling.argmax(x), pooling.argmax(x, keywords["compact"]).astype(dtype)
+    index.flat[place], dy.flat[place] = bad, 0
+    if function == OPERATOR:
+        values, expected = dy, pooling.scattered_sum(dy, positions)
+    else:
+        # The reference takes -1 for no position.
+        positions.flat[place] = -1
+        method = {"max_unpool": "unpool", "max_unpool_grad": "unpool_gradient"}.get(
+            function, "take"
+        )
+        values = dy if function == "max_unpool" else x
+        expected = Exactly(getattr(pooling, method)(values, positions))
+    if values is dy:
+        dy.flat[place], keywords["input_shape"] = 1000, pooling.input_shape
+    note = f"with index {bad} at {place}"
+    return Problem(function, (values, index), keywords, (expected,), note=note)
 
 
 def _check_is_reported(problem, backend):
     inputs = [backend.input(values).array for values in problem.inputs]
     dx = backend.output(problem.expected[0].shape, np.float32)
     if backend.device == "cpu":
-        with pytest.raises(IndexError, match=OPERATOR):
+        with pytest.raises(IndexError, match=problem.function):
             problem.call(*inputs, out=dx.array)
         dx.read()
     else:
         problem.call(*inputs, out=dx.array)
-        with pytest.raises(IndexError, match=OPERATOR):
+        with pytest.raises(IndexError, match=problem.function):
             pyops.synchronize()
         problem.check([dx.read()])
 
 
-@every_kernel(OPERATOR)
+@every_kernel(OPERATOR, "max_unpool", "max_unpool_grad", "take_at_index")
 def test_every_kernel_reports_a_bad_index(kernel):
     rng = np.random.default_rng(0)
     problems = []
@@ -66,10 +75,12 @@ def test_every_kernel_reports_a_bad_index(kernel):
         for dtype, values in bad_values.items():
             for bad in values:
                 place = 0 if bad == 2**32 else pick(rng, (0, 11, -1))
-                problems.append(_bad_index_problem(pooling, dtype, bad, place, rng))
+                problems.append(
+                    _bad_index_problem(kernel.operator, pooling, dtype, bad, place, rng)
+                )
         if pooling.window.padding:
             # The first window's first tap is padding.
-            problems.append(_bad_index_problem(pooling, np.uint8, 0, 0, rng))
+            problems.append(_bad_index_problem(kernel.operator, pooling, np.uint8, 0, 0, rng))
     kernel.check_all(problems, _check_is_reported)
 
 

@@ -17,6 +17,14 @@ ARRAYS = {
     "max_pool_grad_with_argmax": (DY, INDEX, X.shape),
     "max_pool_grad": (X, DY),
     "avg_pool": (X,),
+    "avg_pool_grad": (DY, X.shape),
+    "min_pool": (X,),
+    "min_pool_with_argmin": (X,),
+    "max_unpool": (DY, INDEX, X.shape),
+    "max_unpool_grad": (X, INDEX),
+    "take_at_index": (X, INDEX),
+    "lp_pool": (X,),
+    "lp_pool_grad": (X, DY),
 }
 
 
@@ -103,6 +111,42 @@ def test_bool_has_no_sum(backend):
         backend.call(pyops.max_pool_grad, X > 0, DY > 0, 2)
     with raises(TypeError, "max_pool_grad_with_argmax", "bool", "float32"):
         backend.call(pyops.max_pool_grad_with_argmax, DY > 0, INDEX, X.shape, 2)
+
+
+@pytest.mark.parametrize("function", ["avg_pool_grad", "lp_pool", "lp_pool_grad"])
+def test_functions_of_floats_refuse_integers(function):
+    first, *others = ARRAYS[function]
+    with raises(TypeError, function, "int32", "float32"):
+        getattr(pyops, function)(first.astype(np.int32), *others, 2)
+
+
+@pytest.mark.parametrize(
+    ("p", "error"),
+    [
+        *((p, ValueError) for p in (0, -1.5, np.inf, np.nan)),
+        *((p, TypeError) for p in ("2", True, (2,), None)),
+    ],
+    ids=repr,
+)
+def test_p_is_a_finite_positive_number(p, error):
+    with raises(error, "lp_pool", f"p={p!r}"):
+        pyops.lp_pool(X, 2, p=p)
+
+
+@pytest.mark.parametrize(
+    ("shape", "size", "error", "word"),
+    [
+        (X.shape, (2, 0), ValueError, "output_size"),
+        (X.shape, (1, 1, 1, 1), ValueError, "output_size"),
+        (X.shape, 2.0, TypeError, "output_size"),
+        ((6, 6), 2, ValueError, "(2,"),
+        ((0, 6), (1, 1), ValueError, "empty"),
+    ],
+    ids=repr,
+)
+def test_bad_output_sizes(shape, size, error, word):
+    with raises(error, "adaptive_avg_pool", word):
+        pyops.adaptive_avg_pool(np.zeros(shape), size)
 
 
 def test_x_and_dy_share_a_dtype(backend):

@@ -1,5 +1,6 @@
 """`Operator`, `Plan` and the registry."""
 
+import inspect
 import math
 from concurrent.futures import ThreadPoolExecutor
 
@@ -103,7 +104,7 @@ NETWORK_LAYERS = [
 FIXED_WORKSPACE_BYTES = 4096
 
 
-@every_function
+@pytest.mark.parametrize("function", [name for name in FUNCTIONS if "adaptive" not in name])
 def test_network_layers_get_a_tuned_kernel_with_little_workspace(backend, function):
     if len(_kernel_names(function, backend.device)) == 1:
         pytest.skip("only the reference kernel is registered")
@@ -113,9 +114,11 @@ def test_network_layers_get_a_tuned_kernel_with_little_workspace(backend, functi
         window["channels_last"] = channels_last
         x = empty(shape, dtype)
         pooled = pyops.Operator("max_pool", **window).plan(x).outputs[0].shape
-        inputs = [x, empty(pooled, dtype)] if function == "max_pool_grad" else [x]
-        if function == "max_pool_grad_with_argmax":
-            inputs = [empty(pooled, dtype), empty(pooled, np.int64)]
+        y = empty(pooled, dtype)
+        arrays = {"x": x, "dx": x, "y": y, "dy": y, "index": empty(pooled, np.int64)}
+        parameters = inspect.signature(getattr(pyops, function)).parameters
+        inputs = [arrays[name] for name in parameters if name in arrays]
+        if "input_shape" in parameters:
             window["input_shape"] = shape
         plan = pyops.Operator(function, **window).plan(*inputs)
         assert not plan.kernel.endswith(".reference"), shape

@@ -39,7 +39,8 @@ def _small_problems(function):
     # Floats have the most specialised paths, so they come up twice as often.
     dtypes = DTYPES[function] + FLOATS
     problems = []
-    for number in range(1530):
+    # The later functions run on the traversals of the first ones.
+    for number in range(1530 if FUNCTIONS.index(function) < 6 else 510):
         pooling, order = random_geometry(rng)
         problem = pooling_problem(function, pooling, dtypes[number % len(dtypes)], rng)
         problems.append(_sometimes_misaligned(problem.laid_out(order=order), rng))

@@ -13,7 +13,7 @@ from tests.support.pooling_reference import Pooling
 from tests.support.problems import every_kernel
 
 # Only sums depend on their order; all other results are compared exactly everywhere.
-SUMMING = ["max_pool_grad_with_argmax", "max_pool_grad", "avg_pool"]
+SUMMING = [name for name in FUNCTIONS if any(word in name for word in ("pool_grad", "avg", "lp"))]
 
 
 def _bytes(problem, backend):

@@ -7,7 +7,12 @@ from dataclasses import dataclass
 
 import torch
 
-_SHORT_DTYPE_NAMES = {torch.float32: "f32", torch.float16: "f16", torch.bfloat16: "bf16"}
+_SHORT_DTYPE_NAMES = {
+    torch.bool: "bool",
+    torch.float32: "f32",
+    torch.float16: "f16",
+    torch.bfloat16: "bf16",
+}
 
 
 @dataclass(frozen=True)
@@ -16,11 +21,13 @@ class Case:
     # Always (N, C, spatial...), whatever the memory order.
     shape: tuple[int, ...]
     # The same on every spatial axis.
-    kernel: int
-    stride: int
-    padding: int
+    kernel: int = 0
+    stride: int = 0
+    padding: int = 0
     dtype: torch.dtype = torch.float32
     channels_last: bool = False
+    # For the adaptive functions, in place of a window.
+    output_size: tuple[int, ...] = ()
 
     @property
     def name(self) -> str:
@@ -37,6 +44,8 @@ class Case:
 
     @property
     def pooled_shape(self) -> tuple[int, ...]:
+        if self.output_size:
+            return (*self.shape[:2], *self.output_size)
         slack = 2 * self.padding - self.kernel
         return (*self.shape[:2], *((size + slack) // self.stride + 1 for size in self.shape[2:]))
 

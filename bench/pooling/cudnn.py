@@ -83,7 +83,7 @@ def _operands(*tensors: Tensor) -> list[c_void_p]:
 
 
 def prepare(workload: PoolingWorkload) -> Trial:
-    is_average = workload.function == "avg_pool"
+    is_average = workload.function.startswith("avg_pool")
     mode = _POOLING_AVERAGE_COUNT_EXCLUDE_PADDING if is_average else _POOLING_MAX
     pooling = _pooling_descriptor(mode, workload.case)
     x, dy = workload.data.x, workload.data.dy
@@ -94,7 +94,7 @@ def prepare(workload: PoolingWorkload) -> Trial:
         _call(name, _handle(), pooling, *operands)
         return output
 
-    if workload.function != "max_pool_grad":
+    if not workload.function.endswith("grad"):
         return Trial(lambda: run("cudnnPoolingForward", [x], like=dy))
     # The backward pass also wants `y`. It gets that for free, as it would in training.
     y = run("cudnnPoolingForward", [x], like=dy)

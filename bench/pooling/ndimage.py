@@ -20,6 +20,8 @@ def prepare(workload: PoolingWorkload) -> Trial:
     ndimage = importlib.import_module("cupyx.scipy.ndimage" if stored.is_cuda else "scipy.ndimage")
     x = library.from_dlpack(stored) if stored.is_cuda else as_numpy(stored)
     size = case.per_stored_axis(case.kernel, 1)
+    if workload.function == "min_pool":
+        return Trial(lambda: ndimage.minimum_filter(x, size, mode="nearest"), workload.from_stored)
     # A uniform filter counts padding, so the edges are scaled back up.
     edge_scale = library.asarray(case.kernel**case.rank / window_counts(case))
 

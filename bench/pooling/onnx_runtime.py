@@ -21,18 +21,15 @@ def _model(function: str, case: Case) -> ModelProto:
         return helper.make_node("Transpose", [source], [target], perm=order)
 
     kernel, stride, padding = case.window
+    kind = "AveragePool" if "avg" in function else "MaxPool"
+    window: dict[str, Any] = {"kernel_shape": kernel, "strides": stride, "pads": padding * 2}
+    if case.output_size:
+        kind, window = f"Global{kind}", {}
     outputs = OPERANDS[function][1]
     # ONNX pools channels first only. The optimiser drops the transposes that change nothing.
     nodes = [
         transpose("x", "logical_x", case.logical_order),
-        helper.make_node(
-            "AveragePool" if function == "avg_pool" else "MaxPool",
-            ["logical_x"],
-            [f"logical_{name}" for name in outputs],
-            kernel_shape=kernel,
-            strides=stride,
-            pads=padding * 2,
-        ),
+        helper.make_node(kind, ["logical_x"], [f"logical_{name}" for name in outputs], **window),
         *(transpose(f"logical_{name}", name, case.stored_order) for name in outputs),
     ]
     types = {"y": _ELEMENT_TYPES[case.dtype], "index": TensorProto.INT64}

@@ -1,4 +1,4 @@
-"""Stride-1 pooling of 2-D planes as OpenCV's dilation and box filter."""
+"""Stride-1 pooling of 2-D planes as OpenCV's dilation, erosion and box filter."""
 
 from __future__ import annotations
 
@@ -20,6 +20,16 @@ def prepare(workload: PoolingWorkload) -> Trial:
     x = as_numpy(workload.data.x)
     size = (case.kernel, case.kernel)
     footprint = np.ones(size, np.uint8)
+
+    def erode() -> Array:
+        planes = x.view(np.uint8).reshape(-1, *case.shape[2:])
+        y = np.empty_like(planes)
+        for source, target in zip(planes, y, strict=True):
+            cv2.erode(source, footprint, target)
+        return y.view(bool).reshape(case.shape)
+
+    if workload.function == "min_pool":
+        return Trial(erode)
     scale = 1 / window_counts(case)
 
     def run() -> Array:

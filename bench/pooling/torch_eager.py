@@ -18,7 +18,12 @@ if TYPE_CHECKING:
 
 
 def operation(function: str, case: Case) -> Callable[..., Any]:
-    """PyTorch's form of a pyops function. Its gradients all take `x` first."""
+    """PyTorch's form of a pyops function. They all take `x` first."""
+    operations = _adaptive_operations(case) if case.output_size else _fixed_operations(case)
+    return {each.__name__: each for each in operations}[function]
+
+
+def _fixed_operations(case: Case) -> tuple[Callable[..., Any], ...]:
     window = case.window
     dilation = [1] * case.rank
     maximum = getattr(functional, f"max_pool{case.rank}d")
@@ -43,20 +48,74 @@ def operation(function: str, case: Case) -> Callable[..., Any]:
             return average(x.float(), *window, count_include_pad=False).to(x.dtype)
         return average(x, *window, count_include_pad=False)
 
-    operations = (
-        max_pool,
-        max_pool_with_argmax,
-        max_pool_grad_with_argmax,
-        max_pool_grad,
-        avg_pool,
+    def avg_pool_grad(x: Tensor, dy: Tensor) -> Any:
+        spread = getattr(torch.ops.aten, f"avg_pool{case.rank}d_backward").default
+        if case.rank == 3 and not x.is_cuda:
+            return spread(dy.float(), x.float(), *window, False, False, None).to(x.dtype)
+        return spread(dy, x, *window, False, False, None)
+
+    def min_pool(x: Tensor) -> Any:
+        # It pools no bool and has no minimum. One axis at a time is its best for long windows.
+        holes = (~x).to(torch.float16)
+        holes = maximum(holes, (1, case.kernel), (1, case.stride), (0, case.padding))
+        return maximum(holes, (case.kernel, 1), (case.stride, 1), (case.padding, 0)) == 0
+
+    def lp_pool(x: Tensor) -> Any:
+        return getattr(functional, f"lp_pool{case.rank}d")(x, 2, *window[:2])
+
+    def lp_pool_grad(x: Tensor, dy: Tensor) -> Any:
+        return torch.func.vjp(lp_pool, x)[1](dy)[0]
+
+    def max_unpool(x: Tensor, y: Tensor, index: Tensor) -> Any:
+        return getattr(functional, f"max_unpool{case.rank}d")(y, index, *window, x.shape[2:])
+
+    def take_at_index(x: Tensor, index: Tensor) -> Any:
+        return x.flatten(2).gather(2, index.flatten(2)).view(index.shape)
+
+    def max_unpool_grad(x: Tensor, index: Tensor) -> Any:
+        # Right only where windows don't overlap, so that no writer loses.
+        return take_at_index(x, index)
+
+    return (
+        *(max_pool, max_pool_with_argmax, max_pool_grad_with_argmax, max_pool_grad, min_pool),
+        *(avg_pool, avg_pool_grad, lp_pool, lp_pool_grad),
+        *(max_unpool, max_unpool_grad, take_at_index),
     )
-    return {each.__name__: each for each in operations}[function]
+
+
+def _adaptive_operations(case: Case) -> tuple[Callable[..., Any], ...]:
+    maximum = getattr(functional, f"adaptive_max_pool{case.rank}d")
+    is_global = set(case.output_size) == {1}
+
+    def adaptive_max_pool(x: Tensor) -> Any:
+        if is_global:
+            return x.amax(tuple(range(2, x.ndim)), keepdim=True)
+        return maximum(x, case.output_size)
+
+    def adaptive_max_pool_with_argmax(x: Tensor) -> Any:
+        if is_global:
+            return tuple(each.view(case.pooled_shape) for each in x.flatten(2).max(2))
+        return maximum(x, case.output_size, return_indices=True)
+
+    def adaptive_max_pool_grad_with_argmax(x: Tensor, dy: Tensor, index: Tensor) -> Any:
+        return getattr(torch.ops.aten, f"adaptive_max_pool{case.rank}d_backward")(dy, x, index)
+
+    def adaptive_avg_pool(x: Tensor) -> Any:
+        return getattr(functional, f"adaptive_avg_pool{case.rank}d")(x, case.output_size)
+
+    def adaptive_avg_pool_grad(x: Tensor, dy: Tensor) -> Any:
+        if is_global:
+            return torch.empty_like(x).copy_((dy.float() / case.plane_size).to(x.dtype))
+        return getattr(torch.ops.aten, f"_adaptive_avg_pool{case.rank}d_backward")(dy, x)
+
+    return (
+        *(adaptive_max_pool, adaptive_max_pool_with_argmax, adaptive_max_pool_grad_with_argmax),
+        *(adaptive_avg_pool, adaptive_avg_pool_grad),
+    )
 
 
 def arguments(workload: PoolingWorkload) -> tuple[Tensor, ...]:
-    if workload.function == "max_pool_grad_with_argmax":
-        return (workload.data.x, *workload.inputs)
-    return workload.inputs
+    return workload.data.torch_arguments(workload.function)
 
 
 def prepare(workload: PoolingWorkload) -> Trial:

@@ -21,10 +21,26 @@ OPERANDS = {
     "max_pool_grad_with_argmax": (("dy", "index"), ("dx",)),
     "max_pool_grad": (("x", "dy"), ("dx",)),
     "avg_pool": (("x",), ("y",)),
+    "avg_pool_grad": (("dy",), ("dx",)),
+    "min_pool": (("x",), ("y",)),
+    "lp_pool": (("x",), ("y",)),
+    "lp_pool_grad": (("x", "dy"), ("dx",)),
+    "max_unpool": (("y", "index"), ("dx",)),
+    "max_unpool_grad": (("x", "index"), ("dy",)),
+    "take_at_index": (("x", "index"), ("y",)),
+    "adaptive_max_pool": (("x",), ("y",)),
+    "adaptive_max_pool_with_argmax": (("x",), ("y", "index")),
+    "adaptive_max_pool_grad_with_argmax": (("dy", "index"), ("dx",)),
+    "adaptive_avg_pool": (("x",), ("y",)),
+    "adaptive_avg_pool_grad": (("dy",), ("dx",)),
 }
 
 # 16-bit floats tie in about 1% of the windows, and a peer may route those gradients otherwise.
 _PEER_TIE_SHARE = 0.02
+# Peers round each window's share of a 16-bit gradient, and not just the sum.
+_PEER_GRADIENT_ROUNDINGS = 16
+# So that a third of a mask outlasts a 33x33 erosion.
+_MASK_DENSITY = 0.999
 
 
 class PoolingData:
@@ -44,7 +60,11 @@ class PoolingData:
     @functools.cached_property
     def x(self) -> Tensor:
         x = self._empty(self._case.shape, self._case.dtype)
-        x.permute(self._case.stored_order).normal_(generator=self._generator(1))
+        stored = x.permute(self._case.stored_order)
+        if x.dtype == torch.bool:
+            stored.bernoulli_(_MASK_DENSITY, generator=self._generator(1))
+        else:
+            stored.normal_(generator=self._generator(1))
         return x
 
     @functools.cached_property
@@ -56,19 +76,38 @@ class PoolingData:
 
     @functools.cached_property
     def maxima(self) -> Tensors:
-        return as_tensors(torch_eager.operation("max_pool_with_argmax", self._case)(self.x))
+        prefix = "adaptive_" if self._case.output_size else ""
+        find = torch_eager.operation(f"{prefix}max_pool_with_argmax", self._case)
+        return as_tensors(find(self.x))
+
+    @functools.cached_property
+    def y(self) -> Tensor:
+        return self._empty(self._case.pooled_shape, self._case.dtype).copy_(self.maxima[0])
 
     @functools.cached_property
     def index(self) -> Tensor:
         return self._empty(self._case.pooled_shape, torch.int64).copy_(self.maxima[1])
 
+    def torch_arguments(self, function: str) -> Tensors:
+        names = OPERANDS[function][0]
+        return (self.x, *(getattr(self, name) for name in names if name != "x"))
+
     def expected(self, function: str) -> Tensors:
-        if function == "avg_pool":
-            return as_tensors(torch_eager.operation(function, self._case)(self.x))
-        if "grad" in function:
-            backward = torch_eager.operation("max_pool_grad_with_argmax", self._case)
-            return as_tensors(backward(self.x, self.dy, self.index))
-        return self.maxima if function == "max_pool_with_argmax" else self.maxima[:1]
+        if function.endswith(("max_pool", "max_pool_with_argmax")):
+            return self.maxima[: len(OPERANDS[function][1])]
+        if function == "max_pool_grad":
+            function = "max_pool_grad_with_argmax"
+        operation, arguments = (
+            torch_eager.operation(function, self._case),
+            self.torch_arguments(function),
+        )
+        if not _rounds(function):
+            return as_tensors(operation(*arguments))
+        return (operation(*(each.float() for each in arguments)).to(self._case.dtype),)
+
+
+def _rounds(function: str) -> bool:
+    return "avg" in function or "lp" in function
 
 
 # The rows of one case run back to back.
@@ -84,7 +123,9 @@ class PoolingWorkload:
         self._arrays = [as_pyops_input(tensor) for tensor in self.inputs]
         window = zip(("kernel_size", "stride", "padding"), case.window, strict=True)
         self._attributes: dict[str, Any] = {name: tuple(value) for name, value in window}
-        if function == "max_pool_grad_with_argmax":
+        if case.output_size:
+            self._attributes = {"output_size": case.output_size}
+        if "x" not in OPERANDS[function][0]:
             self._attributes["input_shape"] = case.shape
         self._call = functools.partial(getattr(pyops, function), *self._arrays, **self._attributes)
 
@@ -107,8 +148,10 @@ class PoolingWorkload:
         for name, got, want in zip(OPERANDS[self.function][1], results, expected, strict=True):
             if (got.shape, got.dtype) != (want.shape, want.dtype):
                 raise AssertionError(f"{name} is {got.dtype} {tuple(got.shape)}")
-            if self.function == "avg_pool":
+            if _rounds(self.function):
                 tolerance = max(torch.finfo(want.dtype).eps, 1e-5)
+                if from_peer and "grad" in self.function:
+                    tolerance *= _PEER_GRADIENT_ROUNDINGS
                 wrong = ~torch.isclose(got, want, rtol=tolerance, atol=tolerance)
             else:
                 wrong = got != want

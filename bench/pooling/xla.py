@@ -62,12 +62,18 @@ def _avg_pool(case: Case, x: Array) -> Any:
     return (total * (1 / window_counts(case))).astype(x.dtype)
 
 
+def _avg_pool_grad(case: Case, dy: Array) -> Any:
+    x = jnp.zeros(case.stored_shape(case.shape), dy.dtype)
+    return jax.vjp(functools.partial(_avg_pool, case), x)[1](dy)[0]
+
+
 _OPERATIONS: dict[str, Callable[..., Any]] = {
     "max_pool": _max_pool,
     "max_pool_with_argmax": _max_pool_with_argmax,
     "max_pool_grad_with_argmax": _max_pool_grad_with_argmax,
     "max_pool_grad": _max_pool_grad,
     "avg_pool": _avg_pool,
+    "avg_pool_grad": _avg_pool_grad,
 }
 
 

@@ -2,6 +2,8 @@
 
 #include <array>
 
+#include "common/dtype.h"
+
 namespace pyops {
 namespace {
 
@@ -31,20 +33,55 @@ Prepared find_maxima_then_scatter(const PoolTraversals& traversals, PoolProblem 
   return Launch{run, scratch_bytes + problem.output_count() * problem.index_bytes};
 }
 
-}  // namespace
-
-void add_pool_kernels(KernelList& list, const char* variant, const PoolTraversals& traversals) {
-  for (const char* name : {"max_pool", "max_pool_with_argmax", "avg_pool"}) {
-    list.add<PoolProblem>(name, variant, traversals.forward);
-  }
-  list.add<PoolProblem>("max_pool_grad_with_argmax", variant, traversals.scatter);
-  list.add<PoolProblem>("max_pool_grad", variant, [traversals](const PoolProblem& problem, pyops_device device) {
+PreparePool gradient_from_input(const PoolTraversals& traversals) {
+  if (!traversals.forward || !traversals.scatter) return traversals.gradient_from_input;
+  return [traversals](const PoolProblem& problem, pyops_device device) {
     if (traversals.gradient_from_input) {
       Prepared fused = traversals.gradient_from_input(problem, device);
       if (std::holds_alternative<Launch>(fused)) return fused;
     }
     return find_maxima_then_scatter(traversals, problem, device);
-  });
+  };
+}
+
+// Refuses what an operator's name doesn't already rule out.
+PreparePool limited_to(PoolAbilities abilities, const PreparePool& prepare) {
+  return [abilities, prepare](const PoolProblem& problem, pyops_device device) -> Prepared {
+    if (problem.adaptive() && (abilities & kAdaptiveWindows) == 0) {
+      return Refusal{"the windows differ in size or spacing"};
+    }
+    if (problem.reduction == Reduction::kAverage && !contains(kFloats, problem.dtype) &&
+        (abilities & kIntegerAverages) == 0) {
+      return Refusal{"it averages only floats"};
+    }
+    return prepare(problem, device);
+  };
+}
+
+}  // namespace
+
+void add_pool_kernels(KernelList& list, const char* variant, const PoolTraversals& traversals) {
+  const auto add = [&](const PreparePool& prepare, std::initializer_list<const char*> names,
+                       PoolAbilities needed = 0) {
+    if (!prepare || (traversals.abilities & needed) != needed) return;
+    for (const char* name : names) {
+      list.add<PoolProblem>(name, variant, limited_to(traversals.abilities, prepare));
+    }
+  };
+  const PreparePool& forward = traversals.forward;
+  add(forward, {"max_pool", "adaptive_max_pool"}, kMaxima);
+  add(forward, {"max_pool_with_argmax", "adaptive_max_pool_with_argmax"}, kMaxima | kPositions);
+  add(forward, {"min_pool"}, kMinima);
+  add(forward, {"min_pool_with_argmin"}, kMinima | kPositions);
+  add(forward, {"avg_pool", "adaptive_avg_pool"}, kAverages);
+  add(forward, {"lp_pool"}, kLpNorms);
+  add(traversals.scatter, {"max_pool_grad_with_argmax", "adaptive_max_pool_grad_with_argmax"});
+  add(gradient_from_input(traversals), {"max_pool_grad"});
+  add(traversals.average_gradient, {"avg_pool_grad", "adaptive_avg_pool_grad"});
+  add(traversals.lp_gradient, {"lp_pool_grad"});
+  add(traversals.unpool, {"max_unpool"});
+  add(traversals.unpool_gradient, {"max_unpool_grad"});
+  add(traversals.take, {"take_at_index"});
 }
 
 }  // namespace pyops

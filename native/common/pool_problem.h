@@ -8,6 +8,16 @@ namespace pyops {
 
 inline constexpr int kSpatialAxes = PYOPS_MAX_SPATIAL_AXES;
 
+// floor(a * b / c), where the product may not fit: a rough quotient leaves a remainder that does.
+PYOPS_HD_OUTLINED int64_t floor_of_ratio(int64_t a, int64_t b, int64_t c) {
+  const auto rough = static_cast<int64_t>(static_cast<double>(a) * static_cast<double>(b) /
+                                          static_cast<double>(c));
+  const auto rest =
+      static_cast<int64_t>(static_cast<uint64_t>(a) * b - static_cast<uint64_t>(rough) * c);
+  if (rest >= 0 && rest < c) return rough;
+  return rough + (rest >= 0 ? rest / c : -ceil_div(-rest, c));
+}
+
 // Every window holds at least one input element. Sizes and coordinates stay below 2^62.
 template <class Int>
 struct BasicAxis {
@@ -18,17 +28,33 @@ struct BasicAxis {
   Int dilation = 1;
   Int pad_before = 0;
   Int pad_after = 0;
+  // Window j is [floor(j * input / output), ceil((j + 1) * input / output)), without padding or
+  // dilation. `kernel` is then the longest window, and `stride` the longest step between two.
+  bool adaptive = false;
+
+  // Narrowed axes serve kernels for fixed windows, which shouldn't pay for the other rule.
+  [[nodiscard]] PYOPS_HD bool adapts() const { return sizeof(Int) == sizeof(int64_t) && adaptive; }
 
   // The cells from a window's first tap to its last.
   [[nodiscard]] PYOPS_HD Int extent() const { return dilation * (kernel - 1) + 1; }
 
   // The input coordinate of a window's first tap; negative in the padding.
-  [[nodiscard]] PYOPS_HD Int start(Int window) const { return window * stride - pad_before; }
+  [[nodiscard]] PYOPS_HD Int start(Int window) const {
+    if (adapts()) return static_cast<Int>(floor_of_ratio(window, input, output));
+    return window * stride - pad_before;
+  }
+
+  // The coordinate just past a window's last tap.
+  [[nodiscard]] PYOPS_HD Int stop(Int window) const {
+    // Adaptive windows are symmetric about the middle of the axis.
+    return adapts() ? input - start(output - 1 - window) : start(window) + extent();
+  }
 
   // The window's taps with coordinates in [low, high), where `high` is past the window's start.
   [[nodiscard]] PYOPS_HD Range<Int> taps_within(Int window, Int low, Int high) const {
     const Int skipped = greater<Int>(low - start(window), 0);
-    const Int reach = lesser<Int>(high - start(window), extent());
+    const Int reach =
+        lesser<Int>(high - start(window), adapts() ? stop(window) - start(window) : extent());
     if (dilation == 1) return {skipped, reach};
     return {ceil_div(skipped, dilation), ceil_div(reach, dilation)};
   }
@@ -51,6 +77,10 @@ struct BasicAxis {
   // `by_stride` is the stride, in any type that divides.
   template <class Divisor>
   [[nodiscard]] PYOPS_HD Range<Int> windows_over(Range<Int> cells, const Divisor& by_stride) const {
+    if (adapts()) {
+      return {static_cast<Int>(floor_of_ratio(cells.begin, output, input)),
+              output - static_cast<Int>(floor_of_ratio(input - cells.end, output, input))};
+    }
     const Int passed = greater<Int>(cells.begin + pad_before - extent() + 1, 0);
     return {(passed + stride - 1) / by_stride,
             lesser<Int>((cells.end - 1 + pad_before) / by_stride + 1, output)};
@@ -63,10 +93,9 @@ struct Point {
   int64_t at[kSpatialAxes];  // D, H, W
 };
 
-enum class Reduction : uint8_t { kMax, kAverage };
+enum class Reduction : uint8_t { kMax, kMin, kAverage, kLp };
 
-// Operands: max_pool and avg_pool (x, y); max_pool_with_argmax (x, y, index);
-// max_pool_grad_with_argmax (dy, index, dx); max_pool_grad (x, dy, dx). None is empty.
+// PoolTraversals gives the operands. None is empty.
 struct PoolProblem {
   int64_t outer = 1;
   Axis axis[kSpatialAxes];  // D, H, W; with fewer spatial axes the first ones are trivial
@@ -76,6 +105,16 @@ struct PoolProblem {
   bool count_include_pad = false;
   // 0: no index. 1 or 2: compact, unsigned, row-major in the window. 4 or 8: signed, in the plane.
   int index_bytes = 0;
+  double p = 2;  // of kLp: finite and above 0
+
+  // Whether the result is one of the window's elements.
+  [[nodiscard]] PYOPS_HD bool selects() const {
+    return reduction == Reduction::kMax || reduction == Reduction::kMin;
+  }
+
+  [[nodiscard]] PYOPS_HD bool adaptive() const {
+    return axis[0].adaptive || axis[1].adaptive || axis[2].adaptive;
+  }
 
   [[nodiscard]] PYOPS_HD bool compact() const { return index_bytes == 1 || index_bytes == 2; }
 
@@ -107,6 +146,12 @@ struct PoolProblem {
   [[nodiscard]] PYOPS_HD Point window_at(int64_t position) const {
     const int64_t row = position / axis[2].output;
     return {{row / axis[1].output, row % axis[1].output, position % axis[2].output}};
+  }
+
+  // The coordinates of the cell that is this many into a plane of inputs.
+  [[nodiscard]] PYOPS_HD Point cell_at(int64_t position) const {
+    const int64_t row = position / axis[2].input;
+    return {{row / axis[1].input, row % axis[1].input, position % axis[2].input}};
   }
 };
 

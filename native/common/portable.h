@@ -5,8 +5,13 @@
 
 #ifdef __CUDACC__
 #define PYOPS_HD __host__ __device__ __forceinline__
+// For long code that rarely runs, and would slow the build if it were copied into each caller.
+#define PYOPS_HD_OUTLINED __host__ __device__ inline __noinline__
+#define PYOPS_ROLLED _Pragma("unroll 1")
 #else
 #define PYOPS_HD inline __attribute__((always_inline))
+#define PYOPS_HD_OUTLINED inline
+#define PYOPS_ROLLED
 #endif
 
 namespace pyops {

@@ -16,8 +16,8 @@ __device__ bool is_near(const PoolProblem& problem, const Point& window, int64_t
   bool near = true;
   for (int a = kSpatialAxes - 1; a >= 0; --a) {
     const Axis& axis = problem.axis[a];
-    const int64_t offset = cell % axis.input - axis.start(window.at[a]);
-    near = near && offset >= 0 && offset < axis.extent();
+    const Range<int64_t> span{axis.start(window.at[a]), axis.stop(window.at[a])};
+    near = near && span.holds(cell % axis.input);
     cell /= axis.input;
   }
   return near;

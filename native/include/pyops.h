@@ -86,7 +86,8 @@ enum {
   PYOPS_ATTRIBUTE_INT = 0,   /* ints[0]; also a flag, as 0 or 1 */
   PYOPS_ATTRIBUTE_INTS = 1,  /* ints[0 .. count) */
   PYOPS_ATTRIBUTE_PAIRS = 2, /* `count` (before, after) pairs: ints[0 .. 2 * count) */
-  PYOPS_ATTRIBUTE_TEXT = 3   /* text */
+  PYOPS_ATTRIBUTE_TEXT = 3,  /* text */
+  PYOPS_ATTRIBUTE_FLOAT = 4  /* real; an int will do in its place */
 };
 
 /* Names and defaults are those of the Python function's arguments. */
@@ -96,6 +97,7 @@ typedef struct pyops_attribute {
   int32_t count;
   const int64_t* ints;
   const char* text;
+  double real;
 } pyops_attribute;
 
 typedef struct pyops_operator pyops_operator;

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cctype>
+#include <charconv>
+#include <cmath>
 
 #include "ops/tensor.h"
 
@@ -22,9 +24,10 @@ bool same_word(std::string_view a, std::string_view b) {
 
 void check_well_formed(const pyops_attribute& attribute) {
   if (attribute.name == nullptr) fail(PYOPS_ERROR_VALUE, "an attribute's name is null");
-  if (attribute.kind < PYOPS_ATTRIBUTE_INT || attribute.kind > PYOPS_ATTRIBUTE_TEXT) {
+  if (attribute.kind < PYOPS_ATTRIBUTE_INT || attribute.kind > PYOPS_ATTRIBUTE_FLOAT) {
     fail(PYOPS_ERROR_VALUE, attribute.name, " has the unknown kind ", attribute.kind);
   }
+  if (attribute.kind == PYOPS_ATTRIBUTE_FLOAT) return;
   const bool is_text = attribute.kind == PYOPS_ATTRIBUTE_TEXT;
   const bool is_list = !is_text && attribute.kind != PYOPS_ATTRIBUTE_INT;
   if (is_list && attribute.count < 0) {
@@ -105,6 +108,20 @@ int64_t Attributes::integer(std::string_view name, int64_t fallback, int64_t lea
   const int64_t value = *attribute->ints;
   if (value < least) fail(PYOPS_ERROR_VALUE, name, "=", value, " must be at least ", least);
   return value;
+}
+
+double Attributes::positive_real(std::string_view name, double fallback) {
+  const pyops_attribute* attribute = take(name);
+  if (attribute == nullptr) return fallback;
+  const bool is_int = attribute->kind == PYOPS_ATTRIBUTE_INT;
+  if (!is_int && attribute->kind != PYOPS_ATTRIBUTE_FLOAT) {
+    fail(PYOPS_ERROR_TYPE, name, " must be a number");
+  }
+  const double value = is_int ? static_cast<double>(*attribute->ints) : attribute->real;
+  if (std::isfinite(value) && value > 0) return value;
+  std::array<char, 32> digits{};
+  std::to_chars(digits.data(), digits.data() + digits.size() - 1, value);
+  fail(PYOPS_ERROR_VALUE, name, "=", digits.data(), " must be finite and above 0");
 }
 
 bool Attributes::flag(std::string_view name, bool fallback) {

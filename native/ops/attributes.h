@@ -34,6 +34,8 @@ class Attributes {
   PerAxis required_per_axis(std::string_view name, int64_t least);
   Margins margins(std::string_view name);
   int64_t integer(std::string_view name, int64_t fallback, int64_t least);
+  // Finite and above 0.
+  double positive_real(std::string_view name, double fallback);
   bool flag(std::string_view name, bool fallback = false);
   [[nodiscard]] bool is_text(std::string_view name) const;
   // The position in `choices` of a word given in any letter case; the first by default.

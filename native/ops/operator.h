@@ -2,6 +2,7 @@
 #pragma once
 
 #include <any>
+#include <functional>
 #include <memory>
 
 #include "common/portable.h"
@@ -43,7 +44,7 @@ class Operator {
 struct OperatorType {
   const char* name;
   std::vector<const char*> input_names;
-  std::unique_ptr<Operator> (*create)(Attributes&);
+  std::function<std::unique_ptr<Operator>(Attributes&)> create;
   size_t optional_inputs = 0;  // the last ones
 };
 

@@ -1,4 +1,6 @@
 // The shape rules of the pooling operators.
+#include <algorithm>
+
 #include "ops/catalog.h"
 #include "ops/window.h"
 
@@ -22,16 +24,63 @@ pyops_dtype checked_index_dtype(const Tensor& x, const Geometry& geometry, bool 
   return plane_dtype;
 }
 
-// What the pooling operators share: a window over one operand, x or dx, whose memory order the
-// others take.
-class Pooling : public Operator {
- public:
-  explicit Pooling(Attributes& attributes) : window_(attributes) {}
+// What an operand is shaped like: x, y, or y's index. The first input that has the earliest of
+// these roles gives the others their memory order.
+enum class Role : uint8_t { kUnpooled, kIndex, kPooled };
 
-  [[nodiscard]] Inference infer(std::span<const Tensor> inputs) const final {
+// All that tells one pooling operator from another. Its attributes follow from this.
+struct Form {
+  const char* name;
+  Reduction reduction;
+  DtypeSet dtypes;
+  std::vector<const char*> input_names;
+  std::vector<Role> operands;  // inputs, then outputs
+
+  [[nodiscard]] bool adaptive() const { return std::string_view(name).starts_with("adaptive_"); }
+  [[nodiscard]] std::span<const Role> inputs() const {
+    return std::span(operands).first(input_names.size());
+  }
+  [[nodiscard]] std::span<const Role> outputs() const {
+    return std::span(operands).subspan(input_names.size());
+  }
+};
+
+bool has(std::span<const Role> roles, Role role) { return std::ranges::count(roles, role) > 0; }
+
+class Pooling final : public Operator {
+ public:
+  Pooling(Form form, Attributes& attributes) : form_(std::move(form)) {
+    const bool fixed = !form_.adaptive();
+    if (fixed) {
+      window_ = std::make_unique<Window>(attributes);
+    } else {
+      window_ = std::make_unique<AdaptiveWindow>(attributes);
+    }
+    if (!has(form_.inputs(), Role::kUnpooled)) {
+      input_shape_ = attributes.required_per_axis("input_shape", 0);
+    }
+    if (fixed && has(form_.outputs(), Role::kIndex)) index_dtype_ = attributes.index_dtype();
+    if (fixed && has(form_.operands, Role::kIndex)) compact_ = attributes.flag("compact");
+    if (fixed && form_.reduction == Reduction::kAverage) {
+      count_include_pad_ = attributes.flag("count_include_pad");
+    }
+    if (form_.reduction == Reduction::kLp) p_ = attributes.positive_real("p", p_);
+  }
+
+  [[nodiscard]] Inference infer(std::span<const Tensor> inputs) const override {
     const Tensor x = unpooled(inputs);
-    const Geometry geometry = window_.over(shape_of(x));
-    Inference inference{outputs(inputs, x, geometry), {}};
+    const Geometry geometry = window_->over(shape_of(x));
+    require_dtype(form_.input_names[0], inputs[0], form_.dtypes);
+    const pyops_dtype index_dtype = index_dtype_for(inputs, x, geometry);
+    const auto shaped = [&](Role role) {
+      if (role == Role::kUnpooled) return dense(x, kRowMajor);
+      return geometry.pooled(x, role == Role::kIndex ? index_dtype : x.dtype);
+    };
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      require_like(form_.input_names[i], inputs[i], shaped(form_.operands[i]));
+    }
+    Inference inference;
+    for (const Role role : form_.outputs()) inference.outputs.push_back(shaped(role));
     for (int a = 0; a < geometry.spatial.count; ++a) {
       inference.padding.push_back({geometry.axes[a].pad_before, geometry.axes[a].pad_after});
     }
@@ -39,171 +88,107 @@ class Pooling : public Operator {
   }
 
   [[nodiscard]] Lowering lower(std::span<const Tensor> inputs,
-                               std::span<const Tensor> outputs) const final {
+                               std::span<const Tensor> outputs) const override {
     const Tensor x = unpooled(inputs);
-    const Geometry geometry = window_.over(shape_of(x));
-    const Traits traits = this->traits();
-    const AxisOrder given = memory_order(inputs[traits.leading_input], geometry.spatial);
+    const Geometry geometry = window_->over(shape_of(x));
+    const std::span<const Role> roles = form_.inputs();
+    const Tensor& leader = inputs[std::ranges::min_element(roles) - roles.begin()];
+    const AxisOrder given = memory_order(leader, geometry.spatial);
+    const bool gives_dx = has(form_.outputs(), Role::kUnpooled);
     // Ties and indices are defined in row-major order.
-    const bool in_place = !traits.seeks_position || !reverses(given, geometry.spatial);
-    const AxisOrder& order = in_place ? given : kRowMajor;
+    const bool seeks_position =
+        has(form_.operands, Role::kIndex) || (gives_dx && form_.reduction == Reduction::kMax);
+    const AxisOrder& order =
+        seeks_position && reverses(given, geometry.spatial) ? kRowMajor : given;
 
     Lowering lowering;
     for (const Tensor& input : inputs) lowering.operands.push_back(dense(input, order));
     for (const Tensor& output : outputs) {
       lowering.operands.push_back(dense(output, order));
-      lowering.results.push_back(dense(output, traits.is_gradient ? given : order));
+      lowering.results.push_back(dense(output, gives_dx ? given : order));
     }
     PoolProblem problem = geometry.problem(x, order);
-    problem.reduction = traits.reduction;
-    problem.count_include_pad = traits.count_include_pad;
-    if (traits.index_operand >= 0) {
-      problem.index_bytes = bytes_of(lowering.operands[traits.index_operand].dtype);
-      lowering.checks_indices = traits.index_operand < std::ssize(inputs);
+    problem.reduction = form_.reduction;
+    problem.count_include_pad = count_include_pad_;
+    problem.p = p_;
+    for (size_t i = 0; i < form_.operands.size(); ++i) {
+      if (form_.operands[i] == Role::kIndex) {
+        problem.index_bytes = bytes_of(lowering.operands[i].dtype);
+      }
     }
+    lowering.checks_indices = has(roles, Role::kIndex);
     lowering.problem = problem;
     return lowering;
   }
 
- protected:
-  struct Traits {
-    Reduction reduction = Reduction::kMax;
-    bool count_include_pad = false;
-    bool seeks_position = false;
-    bool is_gradient = false;
-    int index_operand = -1;
-    int leading_input = 0;
-  };
-
  private:
-  [[nodiscard]] virtual Traits traits() const = 0;
   // The shape and dtype of x.
-  [[nodiscard]] virtual Tensor unpooled(std::span<const Tensor> inputs) const { return inputs[0]; }
-  // Checks the inputs.
-  [[nodiscard]] virtual std::vector<Tensor> outputs(std::span<const Tensor> inputs, const Tensor& x,
-                                                    const Geometry& geometry) const = 0;
-
-  Window window_;
-};
-
-class MaxPool final : public Pooling {
- public:
-  using Pooling::Pooling;
-
- private:
-  [[nodiscard]] Traits traits() const override { return {}; }
-
-  [[nodiscard]] std::vector<Tensor> outputs(std::span<const Tensor> /*inputs*/, const Tensor& x,
-                                            const Geometry& geometry) const override {
-    require_dtype("x", x, kOrdered);
-    return {geometry.pooled(x, x.dtype)};
-  }
-};
-
-class MaxPoolWithArgmax final : public Pooling {
- public:
-  explicit MaxPoolWithArgmax(Attributes& attributes)
-      : Pooling(attributes),
-        index_dtype_(attributes.index_dtype()),
-        compact_(attributes.flag("compact")) {}
-
- private:
-  [[nodiscard]] Traits traits() const override {
-    return {.seeks_position = true, .index_operand = 2};
+  [[nodiscard]] Tensor unpooled(std::span<const Tensor> inputs) const {
+    if (!input_shape_) return inputs[0];
+    return make_tensor("input_shape", inputs[0].dtype, input_shape_->values);
   }
 
-  [[nodiscard]] std::vector<Tensor> outputs(std::span<const Tensor> /*inputs*/, const Tensor& x,
-                                            const Geometry& geometry) const override {
-    require_dtype("x", x, kOrdered);
-    return {geometry.pooled(x, x.dtype),
-            geometry.pooled(x, checked_index_dtype(x, geometry, compact_, index_dtype_))};
-  }
-
-  pyops_dtype index_dtype_;
-  bool compact_;
-};
-
-class MaxPoolGradWithArgmax final : public Pooling {
- public:
-  explicit MaxPoolGradWithArgmax(Attributes& attributes)
-      : Pooling(attributes),
-        input_shape_(attributes.required_per_axis("input_shape", 0)),
-        compact_(attributes.flag("compact")) {}
-
- private:
-  [[nodiscard]] Traits traits() const override {
-    return {.seeks_position = true, .is_gradient = true, .index_operand = 1, .leading_input = 1};
-  }
-
-  [[nodiscard]] Tensor unpooled(std::span<const Tensor> inputs) const override {
-    return make_tensor("input_shape", inputs[0].dtype, input_shape_.values);
-  }
-
-  [[nodiscard]] std::vector<Tensor> outputs(std::span<const Tensor> inputs, const Tensor& x,
-                                            const Geometry& geometry) const override {
-    const Tensor& dy = inputs[0];
-    const Tensor& index = inputs[1];
-    require_dtype("dy", dy, kNumbers);
-    const pyops_dtype index_dtype = checked_index_dtype(x, geometry, compact_, index.dtype);
+  // Checks the dtype of an index that is an input.
+  [[nodiscard]] pyops_dtype index_dtype_for(std::span<const Tensor> inputs, const Tensor& x,
+                                            const Geometry& geometry) const {
+    if (!has(form_.inputs(), Role::kIndex)) {
+      return checked_index_dtype(x, geometry, compact_, index_dtype_);
+    }
+    const Tensor& index = inputs.back();
+    const pyops_dtype dtype = checked_index_dtype(x, geometry, compact_, index.dtype);
     if (compact_) {
-      require_dtype("index", index, set_of(index_dtype), " (with compact=True and this window)");
+      require_dtype("index", index, set_of(dtype), " (with compact=True and this window)");
     } else {
       require_dtype("index", index, set_of(PYOPS_INT32, PYOPS_INT64),
-                    " (a compact index needs compact=True)");
+                    form_.adaptive() ? "" : " (a compact index needs compact=True)");
     }
-    require_like("dy", dy, geometry.pooled(x, x.dtype));
-    require_like("index", index, geometry.pooled(x, index_dtype));
-    return {x};
+    return dtype;
   }
 
-  PerAxis input_shape_;
-  bool compact_;
+  Form form_;
+  std::unique_ptr<WindowRule> window_;
+  std::optional<PerAxis> input_shape_;
+  pyops_dtype index_dtype_ = PYOPS_INT64;
+  bool compact_ = false;
+  bool count_include_pad_ = false;
+  double p_ = 2;
 };
 
-class MaxPoolGrad final : public Pooling {
- public:
-  using Pooling::Pooling;
-
- private:
-  [[nodiscard]] Traits traits() const override {
-    return {.seeks_position = true, .is_gradient = true};
-  }
-
-  [[nodiscard]] std::vector<Tensor> outputs(std::span<const Tensor> inputs, const Tensor& x,
-                                            const Geometry& geometry) const override {
-    require_dtype("x", x, kNumbers);
-    require_like("dy", inputs[1], geometry.pooled(x, x.dtype));
-    return {dense(x, kRowMajor)};
-  }
-};
-
-class AvgPool final : public Pooling {
- public:
-  explicit AvgPool(Attributes& attributes)
-      : Pooling(attributes), count_include_pad_(attributes.flag("count_include_pad")) {}
-
- private:
-  [[nodiscard]] Traits traits() const override {
-    return {.reduction = Reduction::kAverage, .count_include_pad = count_include_pad_};
-  }
-
-  [[nodiscard]] std::vector<Tensor> outputs(std::span<const Tensor> /*inputs*/, const Tensor& x,
-                                            const Geometry& geometry) const override {
-    require_dtype("x", x, kFloats);
-    return {geometry.pooled(x, x.dtype)};
-  }
-
-  bool count_include_pad_;
-};
+std::vector<Form> forms() {
+  using enum Reduction;
+  constexpr Role kX = Role::kUnpooled;
+  constexpr Role kY = Role::kPooled;
+  constexpr Role kIndex = Role::kIndex;
+  return {{"max_pool", kMax, kOrdered, {"x"}, {kX, kY}},
+          {"max_pool_with_argmax", kMax, kOrdered, {"x"}, {kX, kY, kIndex}},
+          {"max_pool_grad_with_argmax", kMax, kNumbers, {"dy", "index"}, {kY, kIndex, kX}},
+          {"max_pool_grad", kMax, kNumbers, {"x", "dy"}, {kX, kY, kX}},
+          {"min_pool", kMin, kOrdered, {"x"}, {kX, kY}},
+          {"min_pool_with_argmin", kMin, kOrdered, {"x"}, {kX, kY, kIndex}},
+          {"max_unpool", kMax, kOrdered, {"y", "index"}, {kY, kIndex, kX}},
+          {"max_unpool_grad", kMax, kOrdered, {"dx", "index"}, {kX, kIndex, kY}},
+          {"take_at_index", kMax, kOrdered, {"x", "index"}, {kX, kIndex, kY}},
+          {"avg_pool", kAverage, kNumbers, {"x"}, {kX, kY}},
+          {"avg_pool_grad", kAverage, kFloats, {"dy"}, {kY, kX}},
+          {"lp_pool", kLp, kFloats, {"x"}, {kX, kY}},
+          {"lp_pool_grad", kLp, kFloats, {"x", "dy"}, {kX, kY, kX}},
+          {"adaptive_max_pool", kMax, kOrdered, {"x"}, {kX, kY}},
+          {"adaptive_max_pool_with_argmax", kMax, kOrdered, {"x"}, {kX, kY, kIndex}},
+          {"adaptive_max_pool_grad_with_argmax", kMax, kNumbers, {"dy", "index"}, {kY, kIndex, kX}},
+          {"adaptive_avg_pool", kAverage, kNumbers, {"x"}, {kX, kY}},
+          {"adaptive_avg_pool_grad", kAverage, kFloats, {"dy"}, {kY, kX}}};
+}
 
 }  // namespace
 
 std::vector<OperatorType> pooling_operators() {
-  return {{"max_pool", {"x"}, create<MaxPool>},
-          {"max_pool_with_argmax", {"x"}, create<MaxPoolWithArgmax>},
-          {"max_pool_grad_with_argmax", {"dy", "index"}, create<MaxPoolGradWithArgmax>},
-          {"max_pool_grad", {"x", "dy"}, create<MaxPoolGrad>},
-          {"avg_pool", {"x"}, create<AvgPool>}};
+  std::vector<OperatorType> types;
+  for (const Form& form : forms()) {
+    types.push_back({form.name, form.input_names, [form](Attributes& attributes) {
+                       return std::make_unique<Pooling>(form, attributes);
+                     }});
+  }
+  return types;
 }
 
 }  // namespace pyops

@@ -1,5 +1,7 @@
 #include "ops/window.h"
 
+#include <numeric>
+
 namespace pyops {
 namespace {
 
@@ -21,7 +23,40 @@ int64_t find_empty_window(const Axis& axis) {
   return -1;
 }
 
+Axis adaptive_axis(int64_t input, int64_t output) {
+  const int64_t step = input / output;
+  // With at most one cell left over, the windows are alike and evenly spaced.
+  if (step > 0 && input % output <= 1) {
+    return {.input = input, .output = output, .kernel = step + input % output, .stride = step};
+  }
+  // Windows start at every multiple of gcd / output within a cell.
+  return {.input = input,
+          .output = output,
+          .kernel = ceil_div(input + output - std::gcd(input, output), output),
+          .stride = ceil_div(input, output),
+          .adaptive = true};
+}
+
 }  // namespace
+
+AdaptiveWindow::AdaptiveWindow(Attributes& attributes)
+    : output_size_(attributes.required_per_axis("output_size", 1)),
+      channels_last_(attributes.flag("channels_last")) {
+  check_axis_count("output_size", output_size_);
+}
+
+Geometry AdaptiveWindow::over(std::span<const int64_t> shape) const {
+  Geometry geometry{find_spatial_axes("output_size", output_size_, channels_last_, shape), {}};
+  for (int a = 0; a < geometry.spatial.count; ++a) {
+    const int64_t input = shape[geometry.spatial.first + a];
+    if (input == 0) {
+      fail(PYOPS_ERROR_VALUE, "spatial axis ", a, " of shape ", shape,
+           " is empty: every window must hold an input element");
+    }
+    geometry.axes[a] = adaptive_axis(input, output_size_[a]);
+  }
+  return geometry;
+}
 
 Window::Window(Attributes& attributes)
     : kernel_(attributes.required_per_axis("kernel_size", 1)),

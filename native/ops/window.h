@@ -16,11 +16,29 @@ struct Geometry {
   [[nodiscard]] PoolProblem problem(const Tensor& input, const AxisOrder& order) const;
 };
 
-class Window {
+class WindowRule {
+ public:
+  virtual ~WindowRule() = default;
+
+  [[nodiscard]] virtual Geometry over(std::span<const int64_t> shape) const = 0;
+};
+
+class AdaptiveWindow final : public WindowRule {
+ public:
+  explicit AdaptiveWindow(Attributes& attributes);
+
+  [[nodiscard]] Geometry over(std::span<const int64_t> shape) const override;
+
+ private:
+  PerAxis output_size_;
+  bool channels_last_;
+};
+
+class Window final : public WindowRule {
  public:
   explicit Window(Attributes& attributes);
 
-  [[nodiscard]] Geometry over(std::span<const int64_t> shape) const;
+  [[nodiscard]] Geometry over(std::span<const int64_t> shape) const override;
 
  private:
   enum class Padding : uint8_t { kValid, kSame, kSameUpper, kSameLower, kExplicit };

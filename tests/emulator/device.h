@@ -82,6 +82,14 @@ T __shfl_xor_sync(unsigned /*lanes*/, T value, unsigned mask) {
   return emulator::from_lane(value, threadIdx.x % 32 ^ mask);
 }
 
+// A thread runs until its next barrier, so nothing comes between this read and write.
+template <class T>
+T atomicMax(T* address, T value) {
+  const T old = *address;
+  *address = std::max(old, value);
+  return old;
+}
+
 inline float __fdividef(float a, float b) { return a / b; }
 inline int __ffs(unsigned word) { return __builtin_ffs(static_cast<int>(word)); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }

@@ -24,24 +24,7 @@ class Axis:
         return self.taps < self.size + self.after
 
 
-@dataclass(frozen=True)
-class Window:
-    """A window as a caller spells it."""
-
-    kernel_size: tuple
-    stride: object = None
-    padding: object = 0
-    dilation: object = 1
-    ceil_mode: bool = False
-
-    @property
-    def rank(self):
-        return len(self.kernel_size)
-
-    @property
-    def tap_count(self):
-        return math.prod(self.kernel_size)
-
+class _Rule:
     def keywords(self):
         return dict(vars(self))
 
@@ -73,6 +56,42 @@ class Window:
             for axis in self.axes(plane_shape)
         ]
         return functools.reduce(np.multiply.outer, counted).ravel()
+
+
+@dataclass(frozen=True)
+class AdaptiveWindow(_Rule):
+    output_size: tuple
+
+    @property
+    def rank(self):
+        return len(self.output_size)
+
+    def _axis(self, number, size):
+        count = self.output_size[number]
+        windows = np.arange(count)[:, None]
+        starts, stops = windows * size // count, -(-(windows + 1) * size // count)
+        taps = starts + np.arange((stops - starts).max())
+        # The shorter windows are filled up with taps outside the input.
+        return Axis(size, np.where(taps < stops, taps, size), 0, 0)
+
+
+@dataclass(frozen=True)
+class Window(_Rule):
+    """A window as a caller spells it."""
+
+    kernel_size: tuple
+    stride: object = None
+    padding: object = 0
+    dilation: object = 1
+    ceil_mode: bool = False
+
+    @property
+    def rank(self):
+        return len(self.kernel_size)
+
+    @property
+    def tap_count(self):
+        return math.prod(self.kernel_size)
 
     def _axis(self, number, size):
         def entry(value):

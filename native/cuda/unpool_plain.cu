@@ -1,0 +1,88 @@
+#include "common/pool_gradient_plain.h"
+#include "cuda/launch.cuh"
+#include "cuda/unpool_plain.h"
+
+namespace pyops::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+
+// For each element of x: one more than the position in y of its last writer, or 0.
+using Writer = unsigned long long;  // NOLINT(google-runtime-int): the type of CUDA's atomics
+
+__global__ void clear_writers(Writer* writers, int64_t count) {
+  for (int64_t i = global_thread(); i < count; i += global_threads()) writers[i] = 0;
+}
+
+__global__ void find_writers(const PoolProblem problem, const void* index, Writer* writers,
+                             FaultSink fault) {
+  for (int64_t i = global_thread(); i < problem.output_count(); i += global_threads()) {
+    const int64_t target = target_of(problem, index, i, fault);
+    if (target != kBadIndex) atomicMax(writers + target, static_cast<Writer>(i + 1));
+  }
+}
+
+template <class T>
+__global__ void read_writers(const Writer* writers, int64_t count, const T* y, T* x) {
+  for (int64_t i = global_thread(); i < count; i += global_threads()) {
+    x[i] = writers[i] == 0 ? T{} : y[writers[i] - 1];
+  }
+}
+
+// With `writers`, only the last writer of an element reads it.
+template <class T>
+__global__ void take_plainly(const PoolProblem problem, const T* x, const void* index, T* y,
+                             const Writer* writers, FaultSink fault) {
+  for (int64_t i = global_thread(); i < problem.output_count(); i += global_threads()) {
+    const int64_t target = target_of(problem, index, i, fault);
+    const bool reads = target != kBadIndex &&
+                       (writers == nullptr || writers[target] == static_cast<Writer>(i + 1));
+    y[i] = reads ? x[target] : T{};
+  }
+}
+
+const Writer* queue_writers(const PoolProblem& problem, const Call& call) {
+  auto* writers = static_cast<Writer*>(call.workspace);
+  launch(clear_writers, strided_grid(problem.input_count(), kThreads), call.stream, writers,
+         problem.input_count());
+  launch(find_writers, strided_grid(problem.output_count(), kThreads), call.stream, problem,
+         call.data[1], writers, call.fault);
+  return writers;
+}
+
+void queue_take(const PoolProblem& problem, const Call& call, const Writer* writers) {
+  visit_unsigned(bytes_of(problem.dtype), [&]<class T>(T) {
+    launch(take_plainly<T>, strided_grid(problem.output_count(), kThreads), call.stream, problem,
+           static_cast<const T*>(call.data[0]), call.data[1], static_cast<T*>(call.data[2]),
+           writers, call.fault);
+  });
+}
+
+int64_t writer_bytes(const PoolProblem& problem) {
+  return problem.input_count() * int64_t{sizeof(Writer)};
+}
+
+}  // namespace
+
+Prepared prepare_plain_unpool(const PoolProblem& problem, pyops_device /*device*/) {
+  return visit_unsigned(bytes_of(problem.dtype), [&]<class T>(T) {
+    const auto run = [problem](const Call& call) {
+      launch(read_writers<T>, strided_grid(problem.input_count(), kThreads), call.stream,
+             queue_writers(problem, call), problem.input_count(),
+             static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[2]));
+    };
+    return Launch{run, writer_bytes(problem)};
+  });
+}
+
+Prepared prepare_plain_unpool_gradient(const PoolProblem& problem, pyops_device /*device*/) {
+  return Launch{
+      [problem](const Call& call) { queue_take(problem, call, queue_writers(problem, call)); },
+      writer_bytes(problem)};
+}
+
+Prepared prepare_plain_take(const PoolProblem& problem, pyops_device /*device*/) {
+  return Launch{[problem](const Call& call) { queue_take(problem, call, nullptr); }};
+}
+
+}  // namespace pyops::cuda
