@@ -6,7 +6,7 @@ ForwardKernels average_kernels(const MarchedProblem& problem) {
   return visit_float(problem.original.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
     return visit_shape<sizeof(T) <= 4>(problem.shape, [](auto shape) {
-      return usual_kernels<Average<T>, Average<T>, lesser(kPerChunk<T>, 4), decltype(shape)::value>();
+      return plain_kernels<Average<T>, decltype(shape)::value>();
     });
   });
 }

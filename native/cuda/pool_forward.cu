@@ -8,14 +8,15 @@ constexpr int64_t kMostTaps = 1 << 16;
 // A float32 sum that takes more additions in a row than this may drift.
 constexpr int64_t kLongestSum = 96;
 
-IntegerOrder order_of(pyops_dtype dtype) {
-  const uint64_t sign_bit = uint64_t{1} << (8 * bytes_of(dtype) - 1);
-  return {contains(kSigned, dtype) ? sign_bit : 0, dtype == PYOPS_BOOL ? 1U : 0xffU};
-}
-
 ForwardKernels kernels_of(const MarchedProblem& problem) {
-  if (problem.original.reduction == Reduction::kAverage) return average_kernels(problem);
-  return problem.original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
+  const PoolProblem& original = problem.original;
+  const bool is_float = contains(kFloats, original.dtype);
+  if (original.reduction == Reduction::kLp) return lp_kernels(problem);
+  if (original.reduction == Reduction::kAverage) {
+    return is_float ? average_kernels(problem) : integer_average_kernels(problem);
+  }
+  if (original.reduction == Reduction::kMin && is_float) return min_kernels(problem);
+  return original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
 }
 
 }  // namespace
@@ -26,21 +27,23 @@ Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
   if (original.tap_count() > kMostTaps) return Refusal{"the window has over 65536 taps"};
   const MarchedProblem problem(original, *small, /*gathers=*/false);
   const auto& [march, rows, taps] = problem.marched.axis;
-  if (original.reduction == Reduction::kAverage && original.dtype == PYOPS_FLOAT32 &&
+  if (!original.selects() && original.dtype == PYOPS_FLOAT32 &&
       march.kernel + rows.kernel * taps.kernel > kLongestSum) {
     return Refusal{"the window is too large to sum in float32"};
   }
-  const ColumnChoice choice(kernels_of(problem), problem, limits_of(device));
+  const ForwardKernels kernels = kernels_of(problem);
+  if (kernels.empty()) return Refusal{"p is too far from 1 for float32"};
+  const ColumnChoice choice(kernels, problem, limits_of(device));
   if (!choice.takes_any_address()) return Refusal{"no tile of these windows fits in shared memory"};
   allow_shared_bytes(choice.last().kernel.function, choice.last().tiling.shared_bytes, device);
 
-  const IntegerOrder order = order_of(original.dtype);
+  const ReducerArguments arguments{.order = order_of(original), .p = original.p};
   const bool has_index = original.index_bytes > 0;
-  return Launch{[choice, order, has_index](const Call& call) {
+  return Launch{[choice, arguments, has_index](const Call& call) {
     const ForwardOperands data{call.data[0], call.data[1], has_index ? call.data[2] : nullptr};
     const auto& [kernel, tiling] = choice.for_addresses(data.x, data.y, data.index);
     launch(kernel.function, {tiling.grid.count(), tiling.threads, tiling.shared_bytes}, call.stream,
-           tiling, order, data);
+           tiling, arguments, data);
   }};
 }
 

@@ -7,7 +7,7 @@ namespace pyops::cuda {
 
 template <class Lanes, class AddressOf>
 __device__ __forceinline__ void pool_column(const ColumnTiling& tiling, const Tile& tile,
-                                            uint32_t number, const IntegerOrder& order,
+                                            uint32_t number, const ReducerArguments& arguments,
                                             const ForwardOperands& data,
                                             const AddressOf& address_of) {
   using Reducer = typename Lanes::Reducer;
@@ -15,8 +15,9 @@ __device__ __forceinline__ void pool_column(const ColumnTiling& tiling, const Ti
   if (!place_column(tiling, tile, number, Lanes::kForm.lane_axis, Lanes::kForm.lanes, place)) return;
   const Column<Lanes> column(tiling, place.window, place.length, address_of);
   Reducer reducer{};
-  reducer.arguments = {order, 1.0F};
-  if constexpr (Reducer::kSums) {
+  reducer.arguments = arguments;
+  reducer.arguments.scale = 1;  // as a constant
+  if constexpr (Reducer::kDivides) {
     write_averages(tiling, column, place, reducer, data);
   } else if constexpr (Reducer::kHasCodes) {
     write_values_and_indices(tiling, column, place, reducer, data);
@@ -32,13 +33,13 @@ inline constexpr int kLeastBlocks =
 
 template <class Lanes>
 __global__ void __launch_bounds__(kColumnThreads, kLeastBlocks<Lanes>)
-    pool_tiles(const __grid_constant__ ColumnTiling tiling, const IntegerOrder order,
+    pool_tiles(const __grid_constant__ ColumnTiling tiling, const ReducerArguments arguments,
                const ForwardOperands data) {
   using Element = typename Lanes::Element;
   const auto* x = static_cast<const Element*>(data.x);
   const Tile tile = tiling.grid.tile_of(blockIdx.x);
   if constexpr (Lanes::kForm.lane_axis != LaneAxis::kNone) {
-    pool_column<Lanes>(tiling, tile, threadIdx.x, order, data,
+    pool_column<Lanes>(tiling, tile, threadIdx.x, arguments, data,
                        [&](const Extent& cell) { return reinterpret_cast<const char*>(settled_global(x + position_in_input(tiling, cell))); });
   } else {
     Tile read = tile;
@@ -53,7 +54,7 @@ __global__ void __launch_bounds__(kColumnThreads, kLeastBlocks<Lanes>)
     wait_for_boxes();
 #pragma unroll 1
     for (int number = threadIdx.x; number < tiling.column_count; number += blockDim.x) {
-      pool_column<Lanes>(tiling, tile, number, order, data, [&](Extent cell) {
+      pool_column<Lanes>(tiling, tile, number, arguments, data, [&](Extent cell) {
 #pragma unroll
         for (int a = 0; a < kBoxAxes; ++a) cell[a] -= read.origin[a];
         return reinterpret_cast<const char*>(box + settled(dot(cell, tiling.input.pitch)));
@@ -62,7 +63,7 @@ __global__ void __launch_bounds__(kColumnThreads, kLeastBlocks<Lanes>)
   }
 }
 
-using ForwardKernel = ColumnKernel<void (*)(ColumnTiling, IntegerOrder, ForwardOperands)>;
+using ForwardKernel = ColumnKernel<void (*)(ColumnTiling, ReducerArguments, ForwardOperands)>;
 using ForwardKernels = std::vector<ForwardKernel>;
 
 template <class Lanes>
@@ -83,9 +84,30 @@ ForwardKernels usual_kernels() {
   return kernels;
 }
 
+// For a reducer with one element a word.
+template <class Reducer, int kShape = kAnyWindow>
+ForwardKernels plain_kernels() {
+  return usual_kernels<Reducer, Reducer, lesser(kPerChunk<typename Reducer::Element>, 4), kShape>();
+}
+
+template <class T, bool kLeast>
+ForwardKernels extreme_kernels(int shape) {
+  return visit_shape<sizeof(T) <= 2 || std::is_same_v<T, float>>(shape, [](auto known) {
+    constexpr int kShape = decltype(known)::value;
+    if constexpr (kIsHalf<T>) {
+      return usual_kernels<HalfMax<T, T, kLeast>, HalfMax<T, typename HalfPairs<T>::Pair, kLeast>, 4, kShape>();
+    } else {
+      return plain_kernels<Max<T, kLeast>, kShape>();
+    }
+  });
+}
+
 // Each is a file of its own, so that they compile side by side.
 ForwardKernels max_kernels(const MarchedProblem& problem);
+ForwardKernels min_kernels(const MarchedProblem& problem);  // of floats
 ForwardKernels argmax_kernels(const MarchedProblem& problem);
 ForwardKernels average_kernels(const MarchedProblem& problem);
+ForwardKernels integer_average_kernels(const MarchedProblem& problem);
+ForwardKernels lp_kernels(const MarchedProblem& problem);
 
 }  // namespace pyops::cuda

@@ -29,15 +29,23 @@ template <class T>
 using Sum = std::conditional_t<kIsHalf<T>, float,
                                std::conditional_t<(sizeof(T) < sizeof(uint32_t)), uint32_t, T>>;
 
-// Lets one kernel order all integers of a size, and bool: as unsigned, after these two steps.
+// Lets one kernel order all integers of a size, and bool: as unsigned, with a minimum as a maximum.
 struct IntegerOrder {
   uint64_t flip;     // to XOR with
-  uint32_t largest;  // to cap at, for one-byte types
+  uint32_t largest;  // to cap one-byte elements at, which makes every true bool 1
 };
+
+inline IntegerOrder order_of(const PoolProblem& problem) {
+  const int bits = 8 * bytes_of(problem.dtype);
+  const uint64_t sign = contains(kSigned, problem.dtype) ? uint64_t{1} << (bits - 1) : 0;
+  const uint64_t reversal = problem.reduction == Reduction::kMin ? UINT64_MAX >> (64 - bits) : 0;
+  return {sign ^ reversal, problem.dtype == PYOPS_BOOL ? 1U : 0xffU};
+}
 
 struct ReducerArguments {
   IntegerOrder order;
-  float scale;  // of each term of a sum
+  float scale = 1;  // of each term of an average
+  double p = 2;     // of an Lp norm
 };
 
 template <class Half>
@@ -54,15 +62,16 @@ struct HalfPairs {
 // What the maxima share.
 struct Maximum {
   static constexpr bool kSums = false;
+  static constexpr bool kDivides = false;
   static constexpr bool kRecodes = false;
 
   ReducerArguments arguments;
 };
 
-// ---- Max ----
+// ---- Max. With `kLeast`, floats take the minimum. ----
 
 // float, double and unsigned integers.
-template <class T>
+template <class T, bool kLeast = false>
 struct Max : Maximum {
   using Element = T;
   using Word = T;
@@ -77,28 +86,29 @@ struct Max : Maximum {
 
   __device__ Element padding() const {
     if constexpr (std::is_integral_v<T>) return static_cast<T>(arguments.order.flip);
-    return -std::numeric_limits<T>::infinity();
+    return (kLeast ? 1 : -1) * std::numeric_limits<T>::infinity();
   }
 
   static __device__ State merge(State first, State later) {
 #if __CUDA_ARCH__ >= 800
     if constexpr (std::is_same_v<T, float>) {
-      asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(later));
+      if (kLeast) asm("min.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(later));
+      if (!kLeast) asm("max.NaN.f32 %0, %0, %1;" : "+f"(first) : "f"(later));
       return first;
     }
 #endif
-    return beats(later, first) ? later : first;
+    return beats(later, first, kLeast) ? later : first;
   }
 
   __device__ Word value(State state) const {
-    if constexpr (sizeof(T) == 1) state = lesser(state, arguments.order.largest);
     if constexpr (std::is_integral_v<T>) state ^= static_cast<State>(arguments.order.flip);
+    if constexpr (sizeof(T) == 1) state = lesser(state, arguments.order.largest);
     return static_cast<Word>(state);
   }
 };
 
 // A Word is one 16-bit float or a pair.
-template <class Half, class Halves>
+template <class Half, class Halves, bool kLeast = false>
 struct HalfMax : Maximum, HalfPairs<Half> {
   using Element = Half;
   using Word = Halves;
@@ -107,13 +117,13 @@ struct HalfMax : Maximum, HalfPairs<Half> {
   static constexpr bool kHasCodes = false;
 
   __device__ State lift(Word word, int /*code*/) const { return word; }
-  static __device__ Element padding() { return HalfPairs<Half>::pair(HalfPairs<Half>::kMinusInfinity).x; }
+  static __device__ Element padding() { return HalfPairs<Half>::pair(HalfPairs<Half>::kMinusInfinity & (kLeast ? 0x7fffU : 0xffffU)).x; }
 
   static __device__ State merge(State first, State later) {
     if constexpr (kPerWord == 1) {
-      return __hmax_nan(first, later);
+      return kLeast ? __hmin_nan(first, later) : __hmax_nan(first, later);
     } else {
-      return __hmax2_nan(first, later);
+      return kLeast ? __hmin2_nan(first, later) : __hmax2_nan(first, later);
     }
   }
 
@@ -122,7 +132,7 @@ struct HalfMax : Maximum, HalfPairs<Half> {
 
 // ---- Argmax. `moved` adds to a State's codes, which stay below 2^16. ----
 
-template <class T>
+template <class T, bool kLeast = false>
 struct ArgMax : Maximum {
   using Element = T;
   using Word = T;
@@ -135,24 +145,23 @@ struct ArgMax : Maximum {
   };
 
   __device__ State lift(Word word, int code) const {
-    const Sum<T> key = Max<T>{{arguments}}.lift(word, code);
-    if constexpr (sizeof(T) == 1) return {lesser(key, arguments.order.largest), code};
-    return {key, code};
+    if constexpr (sizeof(T) == 1) word = lesser<uint32_t>(word, arguments.order.largest);
+    return {Max<T>{{arguments}}.lift(word, code), code};
   }
 
   static __device__ State merge(State first, State later) {
-    const bool wins = beats(later.key, first.key);
+    const bool wins = beats(later.key, first.key, kLeast);
     return {wins ? later.key : first.key, wins ? later.code : first.code};
   }
 
-  __device__ Element padding() const { return Max<T>{{arguments}}.padding(); }
+  __device__ Element padding() const { return Max<T, kLeast>{{arguments}}.padding(); }
   static __device__ State moved(State state, int codes) { return {state.key, state.code + codes}; }
   __device__ Word value(State state) const { return Max<T>{{arguments}}.value(state.key); }
   static __device__ int code(State state, int /*element*/) { return state.code; }
 };
 
 // The value in the low half of a register and its code in the high one: one select moves both.
-template <class Half>
+template <class Half, bool kLeast = false>
 struct HalfArgMax : Maximum, HalfPairs<Half> {
   using Element = uint16_t;
   using Word = uint16_t;
@@ -165,7 +174,8 @@ struct HalfArgMax : Maximum, HalfPairs<Half> {
 
   static __device__ State merge(State first, State later) {
     const Half best = pair(first).x;
-    return (__hgtu(pair(later).x, best) & __heq(best, best)) != 0 ? later : first;
+    const bool differs = kLeast ? __hltu(pair(later).x, best) : __hgtu(pair(later).x, best);
+    return (differs & __heq(best, best)) != 0 ? later : first;
   }
 
   static __device__ State moved(State state, int codes) {
@@ -221,7 +231,7 @@ struct HalfKeyArgMax : Maximum, HalfPairs<Half> {
 };
 
 // Two values in one register and their codes in another.
-template <class Half>
+template <class Half, bool kLeast = false>
 struct HalfPairArgMax : Maximum, HalfPairs<Half> {
   using Element = uint16_t;
   using Word = uint32_t;
@@ -238,7 +248,8 @@ struct HalfPairArgMax : Maximum, HalfPairs<Half> {
 
   static __device__ State merge(State first, State later) {
     const auto best = pair(first.values);
-    const uint32_t wins = __hgtu2_mask(pair(later.values), best) & __heq2_mask(best, best);
+    const auto next = pair(later.values);
+    const uint32_t wins = (kLeast ? __hltu2_mask(next, best) : __hgtu2_mask(next, best)) & __heq2_mask(best, best);
     return {(later.values & wins) | (first.values & ~wins),
             (later.codes & wins) | (first.codes & ~wins)};
   }
@@ -265,6 +276,7 @@ struct Average {
   static constexpr bool kSums = true;
   static constexpr bool kRecodes = false;
   static constexpr bool kHasCodes = false;
+  static constexpr bool kDivides = true;
   // Whether a sum can overflow where its average doesn't.
   static constexpr bool kCanOverflow = !std::is_same_v<T, __half>;
 

@@ -127,15 +127,16 @@ __device__ __forceinline__ void write_averages(const ColumnTiling& tiling,
 #pragma unroll
       for (int w = 0; w < Lanes::kWords; ++w) {
         words.at[w] = Reducer::value(sums[w], along * across[w]);
-        spoiled += sums[w] * 0;
+        if constexpr (Reducer::kCanOverflow) spoiled += sums[w] * 0;
       }
-      if (Reducer::kCanOverflow && rescuing) {
+      if constexpr (Reducer::kCanOverflow) {
+ if (rescuing) {
         words = *reinterpret_cast<const Words*>(y);
 #pragma unroll
         for (int w = 0; w < Lanes::kWords; ++w) {
           words.at[w] = reducer.rescued(words.at[w], sums[w], along * across[w]);
         }
-      }
+      }}
       store_pack(y, words);
       y += tiling.output_slice;
     };

@@ -1,0 +1,32 @@
+#include "cuda/pool_forward.cuh"
+#include "cuda/pool_sums.cuh"
+
+namespace pyops::cuda {
+
+ForwardKernels integer_average_kernels(const MarchedProblem& problem) {
+  return visit_unsigned(bytes_of(problem.original.dtype), [&]<class T>(T) {
+    if constexpr (sizeof(T) <= 2) {
+      if (problem.original.tap_count() <= most_terms_of_short_average(sizeof(T))) {
+        // Image pyramids halve and smooth; larger windows are rare.
+        return visit_shape<true>(problem.shape, [](auto known) {
+          constexpr int kShape = decltype(known)::value;
+          return plain_kernels<ShortIntegerAverage<T>, kWindowShapes[kShape].kernel <= 3 ? kShape : kAnyWindow>();
+        });
+      }
+    }
+    return plain_kernels<IntegerAverage<T>>();
+  });
+}
+
+ForwardKernels lp_kernels(const MarchedProblem& problem) {
+  return visit_float(problem.original.dtype, [&]<class Stored>(Stored) -> ForwardKernels {
+    using T = Native<Stored>;
+    if constexpr (sizeof(T) <= sizeof(float)) {
+      if (problem.original.p == 2) return plain_kernels<Squares<T>>();
+    }
+    if (problem.original.p < kLeastScaledPower || problem.original.p > 1e30) return {};
+    return {kernel_with<ChannelLanes<Powers<T>, 1, kAnyWindow>>()};
+  });
+}
+
+}  // namespace pyops::cuda
