@@ -1,6 +1,8 @@
 // Cuts a strided copy into boxes and panels, and shares those among threads.
 #include <algorithm>
 #include <cstdlib>
+#include <numeric>
+#include <optional>
 #include <utility>
 
 #include "cpu/copy.h"
@@ -56,7 +58,11 @@ class Box {
     while (side * side < units) side *= 2;
     const int64_t written =
         cut(panel_.written, transposes ? units / lesser(panel_.read.size, side) : units);
-    const int64_t read = cut(panel_.read, units / written);
+    // Short runs that lie far apart are completed by the repeats, while few enough to stay cached.
+    const bool scatters =
+        transposes && panel_.read.destination_stride > 4 * written * panel_.unit_bytes;
+    const int64_t read =
+        cut(panel_.read, scatters ? lesser(side, units / written) / 2 : units / written);
     cut(panel_.repeated, units / written / read);
     while (!axes.empty()) {
       const CopyAxis axis = take_least(axes, reach);
@@ -225,6 +231,56 @@ int slab_axis(const CopyProblem& problem) {
   return longest;
 }
 
+// The boxes of one slab. If there are `later` ones, the others write a buffer that those read.
+struct SlabBoxes {
+  std::vector<Box> first;
+  std::vector<Box> later;
+};
+
+// Short bounded rows would be mostly edge boxes. So they are woven whole, between the unbounded
+// array and a buffer in that array's order, and only plain lines move to or from the bounded one.
+std::optional<SlabBoxes> cut_through_buffer(const CopyProblem& slab, FindPanelKernel find_kernel) {
+  const auto bounded_stride = slab.pads ? &CopyAxis::source_stride : &CopyAxis::destination_stride;
+  const auto whole_stride = slab.pads ? &CopyAxis::destination_stride : &CopyAxis::source_stride;
+  const auto is_phase = [&](const CopyAxis& axis) {
+    return axis.weight == 1 && axis.*bounded_stride == slab.element_bytes;
+  };
+  const std::span axes(slab.axes, slab.rank);
+  const auto phase = std::ranges::find_if(axes, is_phase);
+  if (phase == axes.end() || slab.count() * slab.element_bytes > kSlabBytes) return std::nullopt;
+  const bool has_short_rows = std::ranges::any_of(axes, [&](const CopyAxis& axis) {
+    return axis.bound == phase->bound && !is_phase(axis) && axis.size < kLeastPanelCut;
+  });
+  if (!has_short_rows) return std::nullopt;
+
+  std::vector<int> order(slab.rank);
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::sort(
+      order, {}, [&](int a) { return is_phase(axes[a]) ? -1 : std::abs(axes[a].*whole_stride); });
+  CopyProblem woven;
+  woven.element_bytes = slab.element_bytes;
+  CopyProblem lines = slab;
+  std::swap(slab.pads ? woven.destination_offset : woven.source_offset,
+            slab.pads ? lines.destination_offset : lines.source_offset);
+  int64_t stride = slab.element_bytes;
+  for (const int a : order) {
+    CopyAxis axis{axes[a].size, axes[a].source_stride, axes[a].destination_stride};
+    axis.*bounded_stride = lines.axes[a].*whole_stride = stride;
+    woven.add(axis);
+    stride *= axis.size;
+  }
+  SlabBoxes boxes{BoxCutter(find_kernel).cut(woven),
+                  BoxCutter(find_kernel).cut(simplified(lines, /*aligned=*/true))};
+  if (slab.pads) std::swap(boxes.first, boxes.later);
+  return boxes;
+}
+
+SlabBoxes cut_slab(const CopyProblem& slab, FindPanelKernel find_kernel) {
+  if (std::optional<SlabBoxes> boxes = cut_through_buffer(slab, find_kernel))
+    return *std::move(boxes);
+  return {BoxCutter(find_kernel).cut(slab), {}};
+}
+
 // A copy as slabs along one axis, each a list of boxes.
 class Slabs {
  public:
@@ -232,12 +288,12 @@ class Slabs {
       : bytes_(problem.count() * problem.element_bytes) {
     const int a = slab_axis(problem);
     if (a < 0 || !cut_along(problem, a)) {
-      usual_ = last_ = BoxCutter(find_kernel).cut(problem);
+      usual_ = last_ = cut_slab(problem, find_kernel);
       return;
     }
     const int64_t rest = problem.axes[a].size - (steps_.size - 1) * thickness_;
-    usual_ = BoxCutter(find_kernel).cut(narrowed(problem, a, {0, thickness_}));
-    last_ = BoxCutter(find_kernel).cut(narrowed(problem, a, {0, rest}));
+    usual_ = cut_slab(narrowed(problem, a, {0, thickness_}), find_kernel);
+    last_ = cut_slab(narrowed(problem, a, {0, rest}), find_kernel);
   }
 
   void operator()(const Call& call) const {
@@ -270,7 +326,7 @@ class Slabs {
     return true;
   }
 
-  [[nodiscard]] const std::vector<Box>& boxes_of(int64_t slab) const {
+  [[nodiscard]] const SlabBoxes& boxes_of(int64_t slab) const {
     return slab + 1 < steps_.size ? usual_ : last_;
   }
 
@@ -282,34 +338,44 @@ class Slabs {
     return static_cast<char*>(call.data[1]) + slab * steps_.destination_stride;
   }
 
+  // Calls `run(box, source, destination)` in order.
+  template <class Run>
+  void for_each_box(const Call& call, int64_t slab, const Run& run) const {
+    alignas(Footprint::kLineBytes) char buffer[kSlabBytes];
+    const auto& [first, later] = boxes_of(slab);
+    for (const Box& box : first)
+      run(box, source_of(call, slab), later.empty() ? destination_of(call, slab) : buffer);
+    for (const Box& box : later) run(box, buffer, destination_of(call, slab));
+  }
+
   void run_together(const Call& call, int64_t slab) const {
-    for (const Box& box : boxes_of(slab)) {
+    for_each_box(call, slab, [&](const Box& box, const char* source, char* destination) {
       parallel_for(call.threads, box.panel_count(), 2 * box.bytes(),
                    [&](int64_t begin, int64_t end) {
-                     box.run(source_of(call, slab), destination_of(call, slab), {begin, end},
-                             [](int64_t) {});
+                     box.run(source, destination, {begin, end}, [](int64_t) {});
                    });
-    }
+    });
   }
 
   void run_alone(const Call& call, int64_t slab) const {
     Footprint::Fetcher next_source(source_lines_, source_of(call, slab + 1));
     Footprint::Fetcher next_destination(destination_lines_, destination_of(call, slab + 1));
+    const int passes = boxes_of(slab).later.empty() ? 1 : 2;
     const auto fetch = [&](int64_t bytes) {
-      next_source.fetch(bytes);
-      next_destination.fetch(bytes);
+      next_source.fetch(bytes / passes);
+      next_destination.fetch(bytes / passes);
     };
-    for (const Box& box : boxes_of(slab)) {
-      box.run(source_of(call, slab), destination_of(call, slab), {0, box.panel_count()}, fetch);
-    }
+    for_each_box(call, slab, [&](const Box& box, const char* source, char* destination) {
+      box.run(source, destination, {0, box.panel_count()}, fetch);
+    });
     fetch(kSlabBytes);
   }
 
   int64_t bytes_;
   int64_t thickness_ = 1;
   CopyAxis steps_;  // from slab to slab
-  std::vector<Box> usual_;
-  std::vector<Box> last_;
+  SlabBoxes usual_;
+  SlabBoxes last_;
   Footprint source_lines_;
   Footprint destination_lines_;
 };
