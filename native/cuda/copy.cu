@@ -106,7 +106,6 @@ Launch prepare_direct_copy(const CopyProblem& problem) {
 // Tiles gain nothing if threads already move whole chunks of long runs, or if one side has no runs.
 bool suits_direct_copy(const CopyProblem& problem) {
   if (problem.count() > INT32_MAX - kThreads * kPerThread) return false;
-  if (knob("K_DIRECT", -1) >= 0) return knob("K_DIRECT", -1);
   const CopyAxis& first = problem.axes[0];
   const int bytes = problem.element_bytes;
   if (problem.rank == 0 || first.destination_stride != bytes) return true;

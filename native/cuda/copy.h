@@ -5,7 +5,7 @@
 
 namespace pyops::cuda {
 
-// Each accepts every problem. The tuned ones expect addresses aligned to the problem's elements.
+// Each accepts every problem.
 Launch prepare_tiled_copy(const CopyProblem& problem, pyops_device device);
 Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device);
 Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device device);

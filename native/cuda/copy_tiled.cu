@@ -10,15 +10,10 @@
 namespace pyops::cuda {
 namespace {
 
-__device__ __forceinline__ void start_chunk_load(int shared, const char* address, int hint) {
+__device__ __forceinline__ void start_chunk_load(int shared, const char* address) {
 #if __CUDA_ARCH__ >= 800
   const auto target = static_cast<unsigned>(__cvta_generic_to_shared(shared_at<char>(shared)));
-  if (hint)
-    asm volatile("cp.async.cg.shared.global.L2::256B [%0], [%1], 16;" ::"r"(target), "l"(address)
-                 : "memory");
-  else
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(address)
-                 : "memory");
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(address) : "memory");
 #else
   *shared_at<uint4>(shared) = *reinterpret_cast<const uint4*>(address);
 #endif
@@ -152,7 +147,7 @@ __device__ __forceinline__ void start_loading_runs(const CopyTiling& tiling, con
         if (span.holds(offset + i)) *shared_at<char>(shared + i) = source[offset + i];
       }
     } else {
-      start_chunk_load(shared, source + offset, tiling.hint);
+      start_chunk_load(shared, source + offset);
     }
   });
 }
@@ -257,7 +252,7 @@ __device__ __forceinline__ void store_runs(const TileSide& side, char* destinati
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostCopyThreads, 6)
+__global__ void __launch_bounds__(kMostCopyThreads)
     copy_tiles(const __grid_constant__ CopyTiling tiling, const char* source, char* destination) {
   const bool at_edge = locate_runs(tiling, tiling.source, source, [&](const Run& run) {
     return run.end != 0 && (run.offset < tiling.source_span.begin ||

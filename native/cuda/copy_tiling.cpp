@@ -7,8 +7,8 @@
 namespace pyops::cuda {
 namespace {
 
-// Eight such blocks share a multiprocessor, so that some are always loading.
-constexpr int kMostSharedBytes = 27 << 10;
+// Ten such blocks share a multiprocessor, so that some are always loading.
+constexpr int kMostSharedBytes = 21'000;
 constexpr int kLeastSharedBytes = 4 << 10;
 constexpr int kLeastThreads = 128;
 constexpr int kCostPerThread = 4;
@@ -135,7 +135,7 @@ Extents choose_extents(const CopyProblem& problem, const std::array<Side, 2>& si
   };
   while (true) {
     const auto [from, to] = std::pair(sides[0].frontier(extents), sides[1].frontier(extents));
-    const int a = from.reach * knob("K_BIAS", 1) < to.reach || to.axis < 0 ? from.axis : to.axis;
+    const int a = from.reach < to.reach ? from.axis : to.axis;
     if (a < 0) return extents;
     const int64_t size = problem.axes[a].size;
     int too_many = static_cast<int>(lesser<int64_t>(2 * extents[a], size));
@@ -208,9 +208,8 @@ TileWalk make_walk(const Extents& extents, const std::array<SideLayout, 2>& layo
     walk.pattern.add({FastDivisor(extent), from[a], to[a], a == walked ? 1 : 0});
     walk.points *= extent;
   }
-  const int turns = ceil_div(walk.points, knob("K_MOST", kMostCopyThreads));
-  walk.threads =
-      knob("K_THREADS", greater(round_up(ceil_div(walk.points, turns), kLanes), kLeastThreads));
+  const int turns = ceil_div(walk.points, kMostCopyThreads);
+  walk.threads = greater(round_up(ceil_div(walk.points, turns), kLanes), kLeastThreads);
   return walk;
 }
 
@@ -223,9 +222,9 @@ TileWalk choose_walk(const Extents& extents, const std::array<Side, 2>& sides,
     std::vector<int> order = side.order();
     std::erase_if(order, [&](int a) { return extents[a] == 1; });
     for (const int walked : order) {
-      for (int step = 1; step < extents[walked] && step <= kMostCopyThreads; step *= 2) {
+      for (int step = 1; step < extents[walked] && step <= 2 * kMostCopyThreads; step *= 2) {
         for (const bool repeated : {false, true}) {
-          if (repeated && (walked == order.back() || !knob("K_REPEAT", 1))) continue;
+          if (repeated && walked == order.back()) continue;
           const TileWalk walk = make_walk(extents, layouts, order, walked, step, repeated);
           if (const int cost = cost_of(walk, element_bytes); cost < least_cost) {
             least_cost = cost;
@@ -245,8 +244,8 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
                                   Side(problem, /*is_source=*/false)};
   // A small copy gets small tiles, to reach every multiprocessor.
   const int64_t share = problem.count() / multiprocessors * problem.element_bytes;
-  const auto budget = static_cast<int>(
-      std::clamp<int64_t>(share, kLeastSharedBytes, knob("K_SHARED", kMostSharedBytes)));
+  const auto budget =
+      static_cast<int>(std::clamp<int64_t>(share, kLeastSharedBytes, kMostSharedBytes));
   const Extents extents = choose_extents(problem, sides, budget);
 
   int64_t shared_bytes = 0;
@@ -254,7 +253,6 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
                                     sides[1].lay_out(extents, shared_bytes)};
 
   CopyTiling tiling{};
-  tiling.hint = knob("K_HINT", 0);
   tiling.shared_bytes = static_cast<int>(shared_bytes);
   tiling.tiles = 1;
   for (int a = 0; a < problem.rank; ++a) {
@@ -272,18 +270,6 @@ CopyTiling tile_copy(const CopyProblem& problem, int multiprocessors) {
   tiling.walk = choose_walk(extents, sides, layouts, problem.element_bytes);
   tiling.source = layouts[0].side;
   tiling.destination = layouts[1].side;
-  if (knob("K_SHOW", 0)) {
-    printf("  E%d tiles %ld shared %d ext", problem.element_bytes, tiling.tiles,
-           tiling.shared_bytes);
-    for (int a = 0; a < problem.rank; ++a) printf(" %d/%ld", extents[a], problem.axes[a].size);
-    const TileWalk& w = tiling.walk;
-    printf(" thr %d rep %d", w.threads, w.repeats);
-    printf(" src %dx%d dst %dx%d points %d walk %d/%d passes %d+%d\n", tiling.source.runs,
-           tiling.source.run_bytes, tiling.destination.runs, tiling.destination.run_bytes, w.points,
-           w.length, w.step, bank_passes(w, &TileWalk::Axis::source_stride, problem.element_bytes),
-           bank_passes(w, &TileWalk::Axis::destination_stride, problem.element_bytes));
-    fflush(stdout);
-  }
   return tiling;
 }
 

@@ -8,12 +8,11 @@
 
 #include "common/copy_problem.h"
 #include "cuda/fast_divide.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 
 inline constexpr int kChunkBytes = 16;
-inline constexpr int kMostCopyThreads = 256;
+inline constexpr int kMostCopyThreads = 160;
 
 // Where one run of one tile lies. The block computes these into shared memory.
 struct alignas(kChunkBytes) Run {
@@ -109,7 +108,6 @@ struct TileWalk {
 };
 
 struct CopyTiling {
-  int hint;
   int shared_bytes;
   int64_t tiles;
   Range<int64_t> bounds[CopyProblem::kBounds];

@@ -18,13 +18,4 @@ __device__ __forceinline__ void wait_for_previous_kernel() {
 #endif
 }
 
-// Asks the code and not the GPU: code for an older one may be running, and it doesn't wait.
-template <class Kernel>
-bool can_start_early(Kernel* kernel) {
-  cudaFuncAttributes attributes{};
-  check(cudaFuncGetAttributes(&attributes, reinterpret_cast<const void*>(kernel)),
-        "loading a kernel");
-  return attributes.ptxVersion >= 90;
-}
-
 }  // namespace pyops::cuda

@@ -3,6 +3,7 @@
 #include "cuda/copy.h"
 #include "cuda/kernels.h"
 #include "cuda/launch.cuh"
+#include "cuda/runtime.h"
 #include "cuda/sample.h"
 
 namespace pyops::cuda {
@@ -68,11 +69,19 @@ void pick_plainly(const MaskTiling& tiling, const MaskData& mask, const Draw& dr
          tiling, mask, draw);
 }
 
+template <bool kCanStartEarly>
+void pick_tuned(const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
+                const Call& call) {
+  pick_from_mask(tiling, mask, draw, call, kCanStartEarly);
+}
+
 }  // namespace
 
 void add_sampling_kernels(KernelList& list) {
-  add_sample_kernels(list, "cooperative", [](pyops_device) {
-    return SampleSteps{count_mask, pack_columns, total, pick_from_mask, prepare_tuned_copy};
+  add_sample_kernels(list, "cooperative", [](pyops_device device) {
+    return SampleSteps{count_mask, pack_columns, total,
+                       limits_of(device).can_start_early ? pick_tuned<true> : pick_tuned<false>,
+                       prepare_tuned_copy};
   });
   add_sample_kernels(list, "reference", [](pyops_device) {
     return SampleSteps{count_plainly, pack_columns_plainly, total, pick_plainly,

@@ -8,6 +8,6 @@ namespace pyops::cuda {
 void count_mask(const MaskTiling& tiling, const MaskData& mask, const Call& call);
 void pack_columns(const Columns& columns, const uint8_t* bytes, uint64_t* words, const Call& call);
 void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
-                    const Call& call);
+                    const Call& call, bool can_start_early);
 
 }  // namespace pyops::cuda

@@ -1,4 +1,5 @@
 // The one pass over a mask: counting its tiles, or packing its columns.
+#include "cuda/dependent_launch.cuh"
 #include "cuda/fast_divide.h"
 #include "cuda/mask_flags.cuh"
 #include "cuda/sample.h"
@@ -30,6 +31,7 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
                  int64_t first_entry) {
   // Turns alternate between two sets, so that one barrier a turn is enough.
   __shared__ uint32_t warp_sums[2][kMostWarps];
+  let_next_kernel_start();
   const int lane = threadIdx.x % kWarpSize;
   const int warp = threadIdx.x / kWarpSize;
   const int warps = blockDim.x / kWarpSize;

@@ -1,6 +1,7 @@
 // Drawing from a counted mask. A team of lanes finds each pick, to keep the chain of dependent
 // loads short: the group in shared memory, the tile by a wide search, then the bit.
 #include "common/shuffle.h"
+#include "cuda/dependent_launch.cuh"
 #include "cuda/fast_divide.h"
 #include "cuda/mask_flags.cuh"
 #include "cuda/sample.h"
@@ -15,6 +16,8 @@ constexpr int kProbes = kTeam * kProbesPerLane;
 constexpr int kGroupsPerThread = MaskTiling::kMostGroups / kMostThreads;
 // Beyond this, blocks take several turns and so sum the groups less often.
 constexpr int kMostBlocksPerEntry = 2048;
+// After more blocks of counting, picks that start early crowd onto the first free multiprocessors.
+constexpr int kFewGroups = 256;
 
 // The sum over this lane and those before it, within each `kWidth` lanes.
 template <int kWidth, class T>
@@ -115,6 +118,7 @@ __global__ void __launch_bounds__(kMostThreads, 3)
   const int teams = blockDim.x / kTeam;
   uint32_t first_entry = blockIdx.x;
   const uint32_t block = blocks_per_entry.take_digit(first_entry);
+  wait_for_previous_kernel();
   const uint64_t seed = draw.seed();
   for (int64_t entry = first_entry; entry < tiling.entries;
        entry += blocks_per_entry.divide(gridDim.x)) {
@@ -154,7 +158,7 @@ __global__ void __launch_bounds__(kMostThreads, 3)
 }  // namespace
 
 void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
-                    const Call& call) {
+                    const Call& call, bool can_start_early) {
   const int64_t wanted =
       greater<int64_t>(draw.format.count * kTeam, ceil_div(tiling.groups, kGroupsPerThread));
   const int threads =
@@ -162,8 +166,10 @@ void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& 
   const int blocks_per_entry = static_cast<int>(
       lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / kTeam), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
-  const Grid grid{entries_at_once * blocks_per_entry, threads,
-                  tiling.groups * static_cast<int>(sizeof(int64_t))};
+  const Grid grid{
+      entries_at_once * blocks_per_entry, threads,
+      tiling.groups * static_cast<int>(sizeof(int64_t)),
+      can_start_early && mask.bytes != nullptr && tiling.entries * tiling.groups <= kFewGroups};
   launch(pick_in_teams, grid, call.stream, tiling, mask, draw, FastDivisor(blocks_per_entry));
 }
 
