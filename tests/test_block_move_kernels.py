@@ -23,7 +23,7 @@ from tests.support.problems import Problem, every_kernel
 # The spread shape, the block, the margins of the batch moves, and channels_last.
 MULTI_TILE = [
     ((2, 9, 64, 64), (2, 2), ((1, 1), (1, 1)), False),
-    ((2, 7, 64, 64), (6, 6), ((1, 1), (1, 1)), False),
+    ((2, 14, 64, 64), (6, 6), ((1, 1), (1, 1)), False),
     ((1, 2, 70, 1030), (2, 2), None, False),
     ((1, 3, 93, 201), (3, 3), ((2, 1), (0, 3)), False),
     ((1, 2, 128, 200), (32, 40), None, False),
