@@ -19,6 +19,9 @@ Call = Callable[[], Any]
 class CpuClock:
     _BUDGET_SECONDS = 0.25
     _MIN_ROUNDS = 3
+    # Memory that a virtual machine has just handed out is slow for the first few calls.
+    _WARM_ROUNDS = 10
+    _WARMING_MATTERS_BELOW_SECONDS = 0.2
     _MAX_ROUNDS = 200
     # Noise doesn't matter to a call this slow, so one round is enough.
     _SLOW_SECONDS = 1.0
@@ -34,10 +37,12 @@ class CpuClock:
             result = call()
             seconds.append(time.perf_counter() - start)
             del result
-            enough = len(seconds) >= self._MIN_ROUNDS and sum(seconds) >= self._BUDGET_SECONDS
+            warms = min(seconds) < self._WARMING_MATTERS_BELOW_SECONDS
+            rounds = self._WARM_ROUNDS if warms else self._MIN_ROUNDS
+            enough = len(seconds) >= rounds and sum(seconds) >= self._BUDGET_SECONDS
             if enough or min(seconds) >= self._SLOW_SECONDS:
                 break
-        return seconds
+        return seconds[len(seconds) // 2 :]
 
     def copy_bandwidth(self) -> float:
         """Bytes read plus written per second, by the faster of PyTorch's copy and memcpy."""

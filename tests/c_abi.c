@@ -1,6 +1,7 @@
 /* What Python never asks of the C ABI. Run by test_c_abi.py. */
 #include <pyops.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 static int failures = 0;
@@ -47,12 +48,14 @@ int main(void) {
   int16_t row[10] = {3, 99, 1, 99, 4, 99, 1, 99, 5, 99};
   int16_t y[3];
   int64_t index[3];
-  static char workspace[4096];
+  char* workspace = malloc((size_t)info.workspace_bytes + 1);
   void* data[] = {row, y, index};
   pyops_context context = {.workspace = workspace + 1, .workspace_bytes = 1, .threads = 1};
   EXPECT_ERROR(pyops_run(plan, data, &context), PYOPS_ERROR_VALUE, "workspace");
   context.workspace_bytes = info.workspace_bytes;
-  EXPECT(info.workspace_bytes < 4096 && pyops_run(plan, data, &context) == PYOPS_OK);
+  EXPECT_ERROR(pyops_run(plan, data, &context), PYOPS_ERROR_VALUE, "multiple of 16");
+  context.workspace = workspace;
+  EXPECT(pyops_run(plan, data, &context) == PYOPS_OK);
   EXPECT(y[0] == 3 && y[1] == 4 && y[2] == 5 && index[0] == 0 && index[1] == 2 && index[2] == 4);
 
   data[0] = (char*)row + 1;
@@ -61,5 +64,6 @@ int main(void) {
   EXPECT_ERROR(pyops_run(plan, data, &context), PYOPS_ERROR_VALUE, "null");
   EXPECT_ERROR(pyops_run(NULL, data, &context), PYOPS_ERROR_VALUE, "plan");
   pyops_plan_destroy(plan);
+  free(workspace);
   return failures;
 }

@@ -100,8 +100,6 @@ NETWORK_LAYERS = [
     ((2, 192, 32, 28, 28), 3, 1, 1, np.float32, False),
     ((2, 32, 28, 28, 192), 3, 1, 1, np.float16, True),
 ]
-# Room for aligning the workspace, and for flags.
-FIXED_WORKSPACE_BYTES = 4096
 
 
 @pytest.mark.parametrize("function", [name for name in FUNCTIONS if "adaptive" not in name])
@@ -122,4 +120,4 @@ def test_network_layers_get_a_tuned_kernel_with_little_workspace(backend, functi
             window["input_shape"] = shape
         plan = pyops.Operator(function, **window).plan(*inputs)
         assert not plan.kernel.endswith(".reference"), shape
-        assert plan.workspace_bytes <= math.prod(pooled) + FIXED_WORKSPACE_BYTES, shape
+        assert plan.workspace_bytes <= math.prod(pooled), shape

@@ -12,7 +12,7 @@
 
 namespace pyops {
 
-// Kernels get their workspace at this alignment.
+// The parts of a workspace start at multiples of this, so they are as aligned as the whole is.
 inline constexpr int64_t kWorkspaceAlignment = 256;
 
 // Where a kernel records a bad index. The one 64-bit store can't tear: the operator's tag is in

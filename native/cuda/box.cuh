@@ -69,6 +69,14 @@ __device__ __forceinline__ void prefetch([[maybe_unused]] const void* global) {
 #endif
 }
 
+// The block asks for `count` elements, a cache line a thread.
+template <class T>
+__device__ __forceinline__ void prefetch_together(const T* first, int count) {
+  constexpr int kPerLine = kLineBytes / sizeof(T);
+#pragma unroll 1
+  for (int i = threadIdx.x * kPerLine; i < count; i += blockDim.x * kPerLine) prefetch(first + i);
+}
+
 __device__ __forceinline__ void start_chunk_copy(void* shared, const void* global) {
 #if __CUDA_ARCH__ >= 800
   const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(shared));
@@ -146,8 +154,8 @@ __device__ __forceinline__ const T* start_box_load(const BoxLayout& layout, cons
 
 // Stores a box and leaves zeros in its place. It is as far from a chunk boundary as `destination`.
 template <class T, class Held>
-__device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent& extent,
-                                          Held* box, T* destination) {
+__device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent& extent, Held* box,
+                                          T* destination) {
   constexpr int kChunk = kPerChunk<T>;
   const int step = layout.team.divisor() * kChunk;
   for_each_run(layout, extent,
@@ -158,9 +166,9 @@ __device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent&
                  const int whole = (length - begin) & -kChunk;
 #pragma unroll 1
                  for (int i = begin + member * kChunk; i < begin + whole; i += step) {
-                         const auto held = load_pack<Held, kChunk>(from + i);
-      store_pack(from + i, Pack<Held, kChunk>{});
-      Pack<T, kChunk> stored;
+                   const auto held = load_pack<Held, kChunk>(from + i);
+                   store_pack(from + i, Pack<Held, kChunk>{});
+                   Pack<T, kChunk> stored;
 #pragma unroll
                    for (int e = 0; e < kChunk; ++e) stored.at[e] = static_cast<T>(held.at[e]);
                    store_pack(to + i, stored);
@@ -169,7 +177,7 @@ __device__ __forceinline__ void drain_box(const BoxLayout& layout, const Extent&
                  for (int i = member; i < length - whole; i += layout.team.divisor()) {
                    const int edge = i < begin ? i : i + whole;
                    to[edge] = static_cast<T>(from[edge]);
-      from[edge] = {};
+                   from[edge] = {};
                  }
                });
 }

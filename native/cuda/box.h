@@ -19,6 +19,7 @@ using Strides = std::array<int64_t, kBoxAxes>;
 inline constexpr int kChunkBytes = 16;
 // The unit in which caches and memory exchange data.
 inline constexpr int kSectorBytes = 32;
+inline constexpr int kLineBytes = 128;
 
 Strides dense_strides(const Extent& shape);
 int64_t volume(const Extent& extent);

@@ -26,7 +26,8 @@ __device__ __forceinline__ SmallAxis known_axis(const ColumnTiling& tiling, int 
 }
 
 // The position of a point in a dense array with these four last sizes.
-__device__ __forceinline__ int64_t position_of(const Extent& point, const std::array<int, 4>& sizes) {
+__device__ __forceinline__ int64_t position_of(const Extent& point,
+                                               const std::array<int, 4>& sizes) {
   uint64_t position = static_cast<uint32_t>(point[0]);
 #pragma unroll
   for (int a = 1; a < kBoxAxes; ++a) {
@@ -35,7 +36,8 @@ __device__ __forceinline__ int64_t position_of(const Extent& point, const std::a
   return static_cast<int64_t>(position);
 }
 
-__device__ __forceinline__ int64_t position_in_input(const ColumnTiling& tiling, const Extent& cell) {
+__device__ __forceinline__ int64_t position_in_input(const ColumnTiling& tiling,
+                                                     const Extent& cell) {
   const auto& [march, rows, taps] = tiling.axis;
   return position_of(cell, {march.input, rows.input, taps.input, tiling.inner});
 }
@@ -54,7 +56,8 @@ __device__ __forceinline__ bool place_column(const ColumnTiling& tiling, const T
     if (a == 1) place.length = lesser(tiling.strip, tile.extent[1] - offset);
   }
   const auto& [march, rows, taps] = tiling.axis;
-  place.position = settled(position_of(place.window, {march.output, rows.output, taps.output, tiling.inner}));
+  place.position =
+      settled(position_of(place.window, {march.output, rows.output, taps.output, tiling.inner}));
   return inside;
 }
 

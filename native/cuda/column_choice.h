@@ -5,7 +5,6 @@
 
 #include "common/dtype.h"
 #include "cuda/column_tiling.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 
@@ -29,7 +28,6 @@ class ColumnChoice {
                const DeviceLimits& limits)
       : bytes_(bytes_of(problem.original.dtype)) {
     for (const ColumnKernel<Function>& kernel : kernels) {
-      if (!knob("PK", 1) && kernel.form.lanes > 1) continue;
       const std::optional<ColumnTiling> tiling = tile_columns(problem, kernel.form, limits);
       if (tiling) choices_.push_back({kernel, *tiling});
     }

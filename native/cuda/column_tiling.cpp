@@ -1,11 +1,9 @@
 #include "cuda/column_tiling.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <utility>
 
 #include "common/dtype.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 namespace {
@@ -18,7 +16,6 @@ constexpr int kLeastStagedColumns = 96;
 constexpr int kDirectThreads = 128;
 // Keeps the codes of a strip's taps within 16 bits.
 constexpr int kLongestStrip = 64;
-constexpr int kLineBytes = 128;
 constexpr int kMostSlidingRows = 15;
 // What starting a run and a column cost, as bytes moved.
 constexpr double kStagedRunBytes = 512;
@@ -39,17 +36,20 @@ bool fits(const WindowShape& shape, const SmallProblem& problem) {
 
 bool is_regular(const SmallAxis& axis, const WindowShape& shape) {
   return axis.kernel == shape.kernel && axis.stride == shape.stride &&
-         axis.pad_before == shape.usual_padding() && axis.input == int64_t{axis.output} * axis.stride;
+         axis.pad_before == shape.usual_padding() &&
+         axis.input == int64_t{axis.output} * axis.stride;
 }
 
 bool suits(const ColumnForm& form, const MarchedProblem& problem) {
   if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
   const WindowShape& shape = kWindowShapes[problem.shape];
   const SmallAxis& row = problem.marched.axis[2];
-  // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up for.
+  // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up
+  // for.
   const bool writes_well = problem.gathers || problem.original.index_bytes < 8 ||
                            int64_t{problem.marched.axis[1].output} * row.output >= 32;
-  return writes_well && problem.marched.inner == 1 && is_regular(row, shape) && row.output % form.lanes == 0;
+  return writes_well && problem.marched.inner == 1 && is_regular(row, shape) &&
+         row.output % form.lanes == 0;
 }
 
 // Whether a window's plane indices are within 2^32 of its first, if they are wanted.
@@ -96,10 +96,13 @@ class Tiler {
     tiling.count_include_pad = problem_.original.count_include_pad;
     // Where a warp's loads are scattered, prefetches only add to the cache's work.
     const bool scattered = dense_strides(input_)[1] * bytes_ < kLineBytes;
-    tiling.prefetches = knob("PF", !scattered && (problem_.gathers || tiling.axis[1].stride == 1));
+    tiling.prefetches = !scattered && (problem_.gathers || tiling.axis[1].stride == 1);
+    const bool takes_planes = std::equal(tile.begin() + 1, tile.end(), output_.begin() + 1);
+    if (scattered && takes_planes && problem_.gathers) {
+      tiling.prefetched_plane = static_cast<int>(dense_strides(output_)[0]);
+    }
     if (tiling.grid.count() > INT32_MAX || !set_index_steps(tiling)) return std::nullopt;
     share_out(tile, tiling);
-    if (knob("V", 0)) printf("fwd l%d tile %d,%d,%d,%d,%d strip %d cols %d thr %d blocks %ld\n", lanes_[3] * lanes_[4], tile[0], tile[1], tile[2], tile[3], tile[4], tiling.strip, tiling.column_count, tiling.threads, tiling.grid.count()), fflush(stdout);
     if (staged_) {
       tiling.input = BoxLayout(input_, input_box(tile), kChunkBytes / bytes_, true, tiling.threads);
       tiling.shared_bytes = tiling.input.elements * bytes_;
@@ -142,7 +145,8 @@ class Tiler {
     const int output_bytes = bytes_ + problem_.original.index_bytes;
     return static_cast<double>(volume(input_box(tile))) * bytes_ +
            static_cast<double>(volume(tile)) * output_bytes +
-           static_cast<double>(input_shape(tile).runs) * (staged_ ? kStagedRunBytes : knob("RB", kDirectRunBytes)) +
+           static_cast<double>(input_shape(tile).runs) *
+               (staged_ ? kStagedRunBytes : kDirectRunBytes) +
            static_cast<double>(volume(columns_of(tile))) * kColumnBytes;
   }
 
@@ -154,7 +158,7 @@ class Tiler {
   }
 
   [[nodiscard]] Extent staged_tile() const {
-    const double budget = tile_budget(volume(input_) * bytes_, knob("B", kStagedTileBytes), limits_);
+    const double budget = tile_budget(volume(input_) * bytes_, kStagedTileBytes, limits_);
     return fit_tile(output_, granule(), budget, [&](const Extent& tile) {
       return TilePrice{static_cast<double>(staged_bytes(tile)), cost(tile)};
     });
@@ -167,22 +171,37 @@ class Tiler {
     const PoolProblem& original = problem_.original;
     const int shared_slices = march.extent() - march.stride;
     if (shared_slices <= 0) return problem_.gathers && original.index_bytes == 8 ? 2 : 1;
+    const bool averages = original.reduction == Reduction::kAverage;
+    if (averages && problem_.gathers) {
+      return rows.kernel > 1 && march.stride == 1 ? 32 : greater(2 * shared_slices, 4);
+    }
     const int length = lesser(4 * shared_slices, 32);
-    const bool is_heavy = bytes_ <= 2 && (original.reduction == Reduction::kAverage || original.compact());
-    if (rows.kernel > 1) return problem_.gathers || is_heavy || original.compact() ? 2 * length : length;
+    const bool is_heavy =
+        bytes_ <= 2 && (original.compact() || (averages && lanes_[kInnerAxis] == 1));
+    if (rows.kernel > 1)
+      return problem_.gathers || averages || original.compact() ? 2 * length : length;
+    // The shorter the strip, the closer together the parts of a narrow row's sectors are written.
+    if (march.stride == 1 && original.compact() && !problem_.gathers &&
+        dense_strides(output_)[1] < kSectorBytes)
+      return 4;
     if (march.stride > 1) return is_heavy ? 2 * length : length;
     return original.index_bytes == 8 ? length / 2 : length;
   }
 
   [[nodiscard]] int direct_strip() const {
-    const int64_t to_fill = ceil_div(int64_t{limits_.multiprocessors} * 1024, volume(columns_of(output_)));
-    const auto strips = greater<int64_t>(ceil_div(output_[1], round_up(knob("STRIP", usual_strip()), turn_)), to_fill);
+    const int64_t to_fill =
+        ceil_div(int64_t{limits_.multiprocessors} * 1024, volume(columns_of(output_)));
+    const auto strips =
+        greater<int64_t>(ceil_div(output_[1], round_up(usual_strip(), turn_)), to_fill);
     return round_up(static_cast<int>(ceil_div<int64_t>(output_[1], strips)), turn_);
   }
 
-  // A volume's rows are read by three threads each, which should share a cache.
+  // Neighbours that read the same rows should share a cache; otherwise small blocks are best.
   [[nodiscard]] int direct_threads() const {
-    if (problem_.gathers) return problem_.marched.axis[0].stride > 1 ? kDirectThreads / 2 : kDirectThreads;
+    if (problem_.gathers && problem_.marched.axis[0].stride > 1)
+      return bytes_ == 2 ? kDirectThreads / 2 : kDirectThreads;
+    if (problem_.gathers && problem_.original.index_bytes == 0 && bytes_ == 2)
+      return kColumnThreads;
     return problem_.has_rows() && input_[kInnerAxis] == 1 ? kColumnThreads : kDirectThreads;
   }
 
@@ -191,7 +210,7 @@ class Tiler {
     const int strip = direct_strip();
     Extent granule = this->granule();
     granule[1] = strip;
-    return fit_tile(output_, granule, knob("MT", direct_threads()), [&](const Extent& tile) {
+    return fit_tile(output_, granule, direct_threads(), [&](const Extent& tile) {
       const int strips = ceil_div(tile[1], strip);
       Extent one_strip = tile;
       one_strip[1] = lesser(tile[1], strip);
@@ -202,13 +221,13 @@ class Tiler {
 
   void share_out(const Extent& tile, ColumnTiling& tiling) const {
     Extent columns = columns_of(tile);
-    const auto strips = static_cast<int>(ceil_div<int64_t>(knob("LC", kLeastStagedColumns), volume(columns)));
+    const auto strips = static_cast<int>(ceil_div<int64_t>(kLeastStagedColumns, volume(columns)));
     tiling.strip = staged_ ? lesser(round_up(ceil_div(tile[1], strips), turn_), kLongestStrip)
                            : direct_strip();
     columns[1] = ceil_div(tile[1], tiling.strip);
     for (int a = 0; a < kBoxAxes; ++a) tiling.columns[a] = FastDivisor(columns[a]);
     tiling.column_count = static_cast<int>(volume(columns));
-    tiling.threads = threads_for(tiling.column_count, staged_ ? knob("MT", 256) : kColumnThreads);
+    tiling.threads = threads_for(tiling.column_count, staged_ ? 256 : kColumnThreads);
     // Even a tile of few columns is loaded by a fair number of threads.
     if (staged_) tiling.threads = greater(tiling.threads, 64);
   }
@@ -243,12 +262,14 @@ MarchedProblem::MarchedProblem(const PoolProblem& problem, const SmallProblem& s
 bool MarchedProblem::has_rows() const { return !is_trivial(marched.axis[1]); }
 
 bool MarchedProblem::is_regular() const {
-  const auto regular = [&](int a) { return cuda::is_regular(marched.axis[a], kWindowShapes[shape]); };
+  const auto regular = [&](int a) {
+    return cuda::is_regular(marched.axis[a], kWindowShapes[shape]);
+  };
   return regular(0) && regular(2) && (!has_rows() || regular(1));
 }
 
 std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,
-                                          const DeviceLimits& limits) {
+                                         const DeviceLimits& limits) {
   if (!suits(form, problem)) return std::nullopt;
   return Tiler(problem, form, limits).tile();
 }

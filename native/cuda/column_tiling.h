@@ -12,8 +12,8 @@ namespace pyops::cuda {
 
 inline constexpr int kColumnThreads = 256;
 
-// What a kernel knows at compile time: the window's size along the march and along a row, its stride
-// along the march, and that it isn't dilated. Zeros for a kernel that takes any window.
+// What a kernel knows at compile time: the window's size along the march and along a row, its
+// stride along the march, and that it isn't dilated. Zeros for a kernel that takes any window.
 struct WindowShape {
   int kernel;
   int stride;
@@ -34,7 +34,9 @@ enum class LaneAxis : uint8_t {
   kRow,       // likewise, where there is one channel
 };
 
-constexpr int box_axis_of(LaneAxis axis) { return axis == LaneAxis::kRow ? kInnerAxis - 1 : kInnerAxis; }
+constexpr int box_axis_of(LaneAxis axis) {
+  return axis == LaneAxis::kRow ? kInnerAxis - 1 : kInnerAxis;
+}
 
 struct ColumnForm {
   LaneAxis lane_axis;
@@ -55,13 +57,14 @@ struct ColumnTiling {
   int64_t output_slice;  // in elements
   int index_bytes;
   std::array<FastDivisor, 2> taps;                 // of the rows and of a row
-  std::array<FastDivisor, 2> input_sizes;  // likewise
+  std::array<FastDivisor, 2> input_sizes;          // likewise
   std::array<int64_t, kSpatialAxes> plane_stride;  // of a plane index
   // A tap's distance from the window's first, in a plane index, is the dot product of these and the
   // whole slices, rows and taps before it. They may wrap.
   std::array<uint32_t, kSpatialAxes> index_step;
   bool count_include_pad;
-  bool prefetches;
+  bool prefetches;       // whether each thread asks for its slices ahead
+  int prefetched_plane;  // of dy, in elements, if a block asks for its planes at once instead
 };
 
 // The input cells that a tile of outputs loads. One that has a whole axis takes all of it: unread
@@ -90,6 +93,6 @@ struct MarchedProblem {
 
 // Nothing if columns of this form don't suit the problem, or no tile fits.
 std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,
-                                          const DeviceLimits& limits);
+                                         const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

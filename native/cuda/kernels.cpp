@@ -10,8 +10,10 @@ namespace {
 Prepared prepare_gradient(const PoolProblem& problem, pyops_device device) {
   const std::optional<SmallProblem> small = narrowed(problem);
   if (!small) return Refusal{"an axis has 2^31 cells or more"};
-  if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device))) return *std::move(launch);
-  if (problem.index_bytes == 0) return Refusal{"the window is unusual, or its stride doesn't divide the input"};
+  if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device)))
+    return *std::move(launch);
+  if (problem.index_bytes == 0)
+    return Refusal{"the window is unusual, or its stride doesn't divide the input"};
   return prepare_scatter(problem, *small, device);
 }
 
@@ -19,7 +21,12 @@ Prepared prepare_gradient(const PoolProblem& problem, pyops_device device) {
 
 KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
-  add_pool_kernels(list, "tiled", {.forward = prepare_forward, .scatter = prepare_gradient, .gradient_from_input = prepare_retrace, .average_gradient = prepare_gradient, .abilities = kAllAbilities & ~kAdaptiveWindows});
+  add_pool_kernels(list, "tiled",
+                   {.forward = prepare_forward,
+                    .scatter = prepare_gradient,
+                    .gradient_from_input = prepare_retrace,
+                    .average_gradient = prepare_gradient,
+                    .abilities = kAllAbilities & ~kAdaptiveWindows});
   add_reference_kernels(list);
   add_copying_kernels(list);
   add_sampling_kernels(list);

@@ -30,7 +30,8 @@ class Column {
     slice_bytes_ = tiling.input.pitch[1] * kElementBytes;
     row_bytes_ = tiling.input.pitch[2] * kElementBytes * rows.dilation;
     rows_ = settled(taps.end - taps.begin);
-    last_slice_ = settled(lesser(march_.start(windows_.end - 1) + march_.extent(), march_.input) - 1);
+    last_slice_ =
+        settled(lesser(march_.start(windows_.end - 1) + march_.extent(), march_.input) - 1);
     codes_per_row_ = known_axis<Lanes::kShape>(tiling, 2).kernel;
     codes_per_slice_ = rows.kernel * codes_per_row_;
     first_code_ = taps.begin * codes_per_row_ + lanes_.first_code;
@@ -94,9 +95,9 @@ class Column {
     for (int row = 1; row < rows_; ++row) {
 #pragma unroll
       for (const char*& address : rows) {
- address += row_bytes_;
- if (Lanes::kForm.lane_axis != LaneAxis::kNone) address = settled_global(address);
-}
+        address += row_bytes_;
+        if (Lanes::kForm.lane_axis != LaneAxis::kNone) address = settled_global(address);
+      }
       lanes_.template reduce<false>(reducer, rows, code += codes_per_row_, states);
     }
   }

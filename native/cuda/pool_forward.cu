@@ -1,5 +1,5 @@
-#include "cuda/pool_forward.cuh"
 #include "cuda/pool.h"
+#include "cuda/pool_forward.cuh"
 
 namespace pyops::cuda {
 namespace {

@@ -12,7 +12,8 @@ __device__ __forceinline__ void pool_column(const ColumnTiling& tiling, const Ti
                                             const AddressOf& address_of) {
   using Reducer = typename Lanes::Reducer;
   ColumnPlace place;
-  if (!place_column(tiling, tile, number, Lanes::kForm.lane_axis, Lanes::kForm.lanes, place)) return;
+  if (!place_column(tiling, tile, number, Lanes::kForm.lane_axis, Lanes::kForm.lanes, place))
+    return;
   const Column<Lanes> column(tiling, place.window, place.length, address_of);
   Reducer reducer{};
   reducer.arguments = arguments;
@@ -39,18 +40,21 @@ __global__ void __launch_bounds__(kColumnThreads, kLeastBlocks<Lanes>)
   const auto* x = static_cast<const Element*>(data.x);
   const Tile tile = tiling.grid.tile_of(blockIdx.x);
   if constexpr (Lanes::kForm.lane_axis != LaneAxis::kNone) {
-    pool_column<Lanes>(tiling, tile, threadIdx.x, arguments, data,
-                       [&](const Extent& cell) { return reinterpret_cast<const char*>(settled_global(x + position_in_input(tiling, cell))); });
+    pool_column<Lanes>(tiling, tile, threadIdx.x, arguments, data, [&](const Extent& cell) {
+      return reinterpret_cast<const char*>(settled_global(x + position_in_input(tiling, cell)));
+    });
   } else {
     Tile read = tile;
 #pragma unroll
     for (int a = 0; a < kSpatialAxes; ++a) {
-      const Range<int> cells = cells_read(known_axis<Lanes::kShape>(tiling, a), tile.origin[a + 1], tile.extent[a + 1]);
+      const Range<int> cells =
+          cells_read(known_axis<Lanes::kShape>(tiling, a), tile.origin[a + 1], tile.extent[a + 1]);
       read.origin[a + 1] = cells.begin;
       read.extent[a + 1] = cells.end - cells.begin;
     }
-    const Element* box = start_box_load(tiling.input, read.extent, x, position_in_input(tiling, read.origin),
-                                        shared_at<Element>(0));
+    const Element* box =
+        start_box_load(tiling.input, read.extent, x, position_in_input(tiling, read.origin),
+                       shared_at<Element>(0));
     wait_for_boxes();
 #pragma unroll 1
     for (int number = threadIdx.x; number < tiling.column_count; number += blockDim.x) {
@@ -92,14 +96,16 @@ ForwardKernels plain_kernels() {
 
 template <class T, bool kLeast>
 ForwardKernels extreme_kernels(int shape) {
-  return visit_shape<sizeof(T) <= 2 || std::is_same_v<T, float>>(shape, [](auto known) {
-    constexpr int kShape = decltype(known)::value;
-    if constexpr (kIsHalf<T>) {
-      return usual_kernels<HalfMax<T, T, kLeast>, HalfMax<T, typename HalfPairs<T>::Pair, kLeast>, 4, kShape>();
-    } else {
-      return plain_kernels<Max<T, kLeast>, kShape>();
-    }
-  });
+  return visit_shape < sizeof(T) <= 2 || std::is_same_v < T,
+         float >> (shape, [](auto known) {
+           constexpr int kShape = decltype(known)::value;
+           if constexpr (kIsHalf<T>) {
+             return usual_kernels<HalfMax<T, T, kLeast>,
+                                  HalfMax<T, typename HalfPairs<T>::Pair, kLeast>, 4, kShape>();
+           } else {
+             return plain_kernels<Max<T, kLeast>, kShape>();
+           }
+         });
 }
 
 // Each is a file of its own, so that they compile side by side.

@@ -1,4 +1,3 @@
-#include "cuda/knob.h"
 #include "cuda/pool.h"
 #include "cuda/pool_gather.cuh"
 
@@ -8,11 +7,12 @@ std::optional<Launch> prepare_gather(const PoolProblem& problem, const SmallProb
                                      const DeviceLimits& limits) {
   const MarchedProblem marched(problem, small, /*gathers=*/true);
   if (!marched.is_regular() || !contains(kFloats, problem.dtype) ||
-      problem.input_plane() * problem.inner > INT32_MAX || !knob("GA", 1)) {
+      problem.input_plane() * problem.inner > INT32_MAX) {
     return std::nullopt;
   }
   const bool has_index = problem.index_bytes > 0;
-  const ColumnChoice choice(has_index ? max_gather_kernels(marched) : average_gather_kernels(marched), marched, limits);
+  const ColumnChoice choice(
+      has_index ? max_gather_kernels(marched) : average_gather_kernels(marched), marched, limits);
   // With an index, the kernel with one lane is there for odd addresses: odd sizes scatter faster.
   if (!choice.takes_any_address() || (has_index && !choice.has_lanes())) return std::nullopt;
   const bool can_stray = has_index && !problem.compact();

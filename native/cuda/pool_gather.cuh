@@ -56,7 +56,8 @@ struct Patch {
     for (int tap = 0; tap < Rows::kKernel * Along::kKernel; ++tap) {
       const int own_row = Rows::cell_of(row, tap / Along::kKernel);
       const int cell = Along::cell_of(window, tap % Along::kKernel);
-      if (own_row >= 0 && own_row < Rows::kStride && cell >= 0 && cell < kCells) visit(own_row, cell, tap);
+      if (own_row >= 0 && own_row < Rows::kStride && cell >= 0 && cell < kCells)
+        visit(own_row, cell, tap);
     }
   }
 
@@ -64,7 +65,9 @@ struct Patch {
       : tiling(tiling), row(settled(place.window[2])), window(settled(place.window[3])) {}
 
   // The elements from one cell of a row to the next.
-  [[nodiscard]] __device__ __forceinline__ int pixel() const { return kAlongRow ? 1 : tiling.inner; }
+  [[nodiscard]] __device__ __forceinline__ int pixel() const {
+    return kAlongRow ? 1 : tiling.inner;
+  }
 
   const ColumnTiling& tiling;
   int row;  // of the first window
@@ -89,7 +92,8 @@ class WindowReader {
  public:
   class Slice {
    public:
-    [[nodiscard]] __device__ __forceinline__ Pack<Item, P::kChannels> at(int row, int window) const {
+    [[nodiscard]] __device__ __forceinline__ Pack<Item, P::kChannels> at(int row,
+                                                                         int window) const {
       const Row& loaded = rows_[row + P::Rows::kBefore];
       if constexpr (P::kAlongRow) {
         if (window < 0) return {loaded.before[0].at[window + kSide]};
@@ -106,8 +110,10 @@ class WindowReader {
     Row rows_[P::Rows::kBefore + 1 + P::Rows::kAfter];
   };
 
-  __device__ __forceinline__ WindowReader(const ColumnTiling& tiling, const void* array, const ColumnPlace& place)
-      : next_(settled_global(static_cast<const Item*>(array) + (place.position - P::Along::kBefore * tiling.output_slice))) {}
+  __device__ __forceinline__ WindowReader(const ColumnTiling& tiling, const void* array,
+                                          const ColumnPlace& place)
+      : next_(settled_global(static_cast<const Item*>(array) +
+                             (place.position - P::Along::kBefore * tiling.output_slice))) {}
 
   // A window that doesn't exist reads as zero.
   __device__ __forceinline__ Slice load(const P& patch, bool slice_exists) {
@@ -161,7 +167,8 @@ __device__ __forceinline__ void store_finished(const P& patch, Range<int> window
       for (int vector = 0; vector < P::kCells * P::kChannels / kVector; ++vector) {
         Pack<T, kVector> pack;
 #pragma unroll
-        for (int i = 0; i < kVector; ++i) pack.at[i] = static_cast<T>(ring[tap][row][vector * kVector + i]);
+        for (int i = 0; i < kVector; ++i)
+          pack.at[i] = static_cast<T>(ring[tap][row][vector * kVector + i]);
         store_pack(dx + (row * row_pitch + vector * patch.pixel()), pack);
       }
     }
@@ -169,7 +176,8 @@ __device__ __forceinline__ void store_finished(const P& patch, Range<int> window
   }
 #pragma unroll
   for (int tap = 0; tap < Along::kKernel; ++tap) {
-    ring[tap] = tap + Along::kStride < Along::kKernel ? ring[tap + Along::kStride] : typename P::Sums{};
+    ring[tap] =
+        tap + Along::kStride < Along::kKernel ? ring[tap + Along::kStride] : typename P::Sums{};
   }
 }
 
@@ -180,20 +188,23 @@ __device__ __forceinline__ bool gather_column(const ColumnTiling& tiling, const 
   using P = typename Router::P;
   using Along = typename P::Along;
   // A slice is loaded while the one before is added, if registers allow.
-  constexpr bool kLoadsAhead = sizeof(typename Router::Slice) <= 128 && (Along::kStride > 1 || !Router::kHasIndex);
+  constexpr bool kLoadsAhead = Along::kStride > 1 || sizeof(typename Router::Slice) <= 48;
   const P patch(tiling, place);
   const Range<int> windows{settled(place.window[1]), settled(place.window[1] + place.length)};
   Extent cell = place.window;
   cell[1] *= Along::kStride;
   cell[2] *= P::Rows::kStride;
   cell[3] *= Along::kStride;
-  auto* dx = settled_global(static_cast<typename Router::Element*>(data.dx) + position_in_input(tiling, cell));
+  auto* dx = settled_global(static_cast<typename Router::Element*>(data.dx) +
+                            position_in_input(tiling, cell));
   Router router(patch, place, data);
   typename P::Ring ring{};
 
   const int first = windows.begin - Along::kBefore;
   const int end = windows.end + Along::kAfter;
-  const auto exists = [&](int window) { return window >= 0 && window < lesser(end, tiling.axis[0].output); };
+  const auto exists = [&](int window) {
+    return window >= 0 && window < lesser(end, tiling.axis[0].output);
+  };
   typename Router::Slice ahead;
   if constexpr (kLoadsAhead) ahead = router.load(exists(first));
 #pragma unroll 1
@@ -213,9 +224,13 @@ __global__ void __launch_bounds__(kColumnThreads, 3)
                    const __grid_constant__ GradientOperands data) {
   constexpr ColumnForm kForm = Router::P::kForm;
   ColumnPlace place;
-  const bool has_column = place_column(tiling, tiling.grid.tile_of(blockIdx.x), threadIdx.x,
-                                       kForm.lane_axis, kForm.lanes, place);
+  const Tile tile = tiling.grid.tile_of(blockIdx.x);
+  const bool has_column =
+      place_column(tiling, tile, threadIdx.x, kForm.lane_axis, kForm.lanes, place);
   wait_for_previous_kernel();
+  const auto* planes = static_cast<const typename Router::Element*>(data.dy);
+  prefetch_together(planes + int64_t{tile.origin[0]} * tiling.prefetched_plane,
+                    tile.extent[0] * tiling.prefetched_plane);
   bool met_stray = has_column && gather_column<Router>(tiling, place, data);
   if constexpr (Router::kCanStray) {
     met_stray = __syncthreads_or(met_stray) != 0;

@@ -11,7 +11,6 @@ class AverageRouter {
   using Element = T;
   using P = ThePatch;
   using Slice = typename WindowReader<T, P>::Slice;
-  static constexpr bool kHasIndex = false;
   static constexpr bool kCanStray = false;
 
   __device__ __forceinline__ AverageRouter(const P& patch, const ColumnPlace& place,
@@ -19,12 +18,14 @@ class AverageRouter {
       : patch_(patch), dy_(patch.tiling, data.dy, place) {
     float in_row[Along::kBefore + P::kWindows + Along::kAfter];
 #pragma unroll
-    for (int w = 0; w < std::ssize(in_row); ++w) in_row[w] = share_along(2, patch.window + w - Along::kBefore);
+    for (int w = 0; w < std::ssize(in_row); ++w)
+      in_row[w] = share_along(2, patch.window + w - Along::kBefore);
 #pragma unroll
     for (int row = 0; row < std::ssize(shares_); ++row) {
       const float share = share_along(1, patch.row + row - Rows::kBefore);
 #pragma unroll
-      for (int w = 0; w < std::ssize(in_row); ++w) shares_[row][w] = bit_cast<float>(settled(bit_cast<int>(share * in_row[w])));
+      for (int w = 0; w < std::ssize(in_row); ++w)
+        shares_[row][w] = bit_cast<float>(settled(bit_cast<int>(share * in_row[w])));
     }
   }
 
@@ -68,7 +69,8 @@ class AverageRouter {
   [[nodiscard]] __device__ __forceinline__ float share_along(int a, int window) const {
     if (a == 1 && Rows::kKernel == 1) return 1;
     if (Along::kKernel == Along::kStride) return 1.0F / Along::kKernel;
-    const int terms = known_axis<P::kShape>(patch_.tiling, a).divisor(window, patch_.tiling.count_include_pad);
+    const int terms =
+        known_axis<P::kShape>(patch_.tiling, a).divisor(window, patch_.tiling.count_include_pad);
     return __fdividef(1.0F, static_cast<float>(greater(terms, 1)));
   }
 
@@ -83,9 +85,12 @@ GatherKernels kernels_with() {
   // Overlapping windows of a volume keep too many sums for more.
   constexpr bool kManySums = kHasRows && kKnown.stride > 1 && kKnown.kernel > kKnown.stride;
   constexpr int kWindows = kManySums ? 2 : lesser(kPerChunk<T> / kKnown.stride, 4);
-  return {gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kChannels, 4>>>(),
-          gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kRow, kWindows>>>(),
-          gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kChannels, 1>>>()};
+  // With stride 1 the sums are few and the loads many.
+  constexpr int kChannels = kKnown.stride == 1 && kKnown.kernel == 3 ? kPerChunk<T> : 4;
+  return {
+      gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kChannels, kChannels>>>(),
+      gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kRow, kWindows>>>(),
+      gather_kernel<AverageRouter<T, Patch<kShape, kHasRows, LaneAxis::kChannels, 1>>>()};
 }
 
 }  // namespace

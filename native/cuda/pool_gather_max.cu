@@ -37,7 +37,6 @@ class MaxRouter {
  public:
   using Element = T;
   using P = ThePatch;
-  static constexpr bool kHasIndex = true;
   static constexpr bool kCanStray = std::is_signed_v<Index>;
 
   struct Slice {
@@ -47,7 +46,10 @@ class MaxRouter {
 
   __device__ __forceinline__ MaxRouter(const P& patch, const ColumnPlace& place,
                                        const GradientOperands& data)
-      : patch_(patch), fault_(data.fault), dy_(patch.tiling, data.dy, place), index_(patch.tiling, data.index, place) {
+      : patch_(patch),
+        fault_(data.fault),
+        dy_(patch.tiling, data.dy, place),
+        index_(patch.tiling, data.index, place) {
     const auto& [march, rows, taps] = patch.tiling.axis;
     first_cell_ = settled(patch.row * Rows::kStride * taps.input + patch.window * Along::kStride);
 #pragma unroll
@@ -112,20 +114,26 @@ class MaxRouter {
   [[nodiscard]] __device__ __forceinline__ bool is_sound(int window, int w, Index index) const {
     const ColumnTiling& tiling = patch_.tiling;
     if constexpr (kCompact) {
-      const uint32_t good = good_taps_[w] * taps_on_input<Along>(window, tiling.axis[0].input, kTapsPerSlice);
+      const uint32_t good =
+          good_taps_[w] * taps_on_input<Along>(window, tiling.axis[0].input, kTapsPerSlice);
       return index < 32 && (good >> index & 1U) != 0;
     } else {
       auto rest = static_cast<uint32_t>(index);
-      const uint32_t tap = tiling.input_sizes[1].take_digit(rest) - Along::cell_of(patch_.window + w, 0);
-      const uint32_t row = Rows::kKernel > 1 ? tiling.input_sizes[0].take_digit(rest) - Rows::cell_of(patch_.row, 0) : 0;
+      const uint32_t tap =
+          tiling.input_sizes[1].take_digit(rest) - Along::cell_of(patch_.window + w, 0);
+      const uint32_t row =
+          Rows::kKernel > 1 ? tiling.input_sizes[0].take_digit(rest) - Rows::cell_of(patch_.row, 0)
+                            : 0;
       const uint32_t along = rest - Along::cell_of(window, 0);
-      return is_in_plane(index) & (tap < Along::kKernel) & (row < Rows::kKernel) & (along < Along::kKernel);
+      return is_in_plane(index) & (tap < Along::kKernel) & (row < Rows::kKernel) &
+             (along < Along::kKernel);
     }
   }
 
   [[nodiscard]] __device__ __forceinline__ bool is_in_plane(Index index) const {
     const auto& [march, rows, taps] = patch_.tiling.axis;
-    return !kCompact && static_cast<uint64_t>(index) < static_cast<uint32_t>(march.input * rows.input * taps.input);
+    return !kCompact && static_cast<uint64_t>(index) <
+                            static_cast<uint32_t>(march.input * rows.input * taps.input);
   }
 
   __device__ __forceinline__ void check(int window, const Slice& slice) {
@@ -161,13 +169,17 @@ GatherKernels kernels_with() {
   constexpr WindowShape kKnown = kWindowShapes[kShape];
   // Each load and store is at most one vector, so a warp moves whole sectors.
   constexpr int kChannels = lesser(kPerChunk<Index>, 4);
-  GatherKernels kernels{gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kChannels, kChannels>>>()};
+  GatherKernels kernels{gather_kernel<
+      MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kChannels, kChannels>>>()};
   if constexpr (kKnown.stride > 1) {
     // Overlapping windows of a volume keep too many sums for more.
-    constexpr int kWindows = kHasRows && kKnown.kernel > kKnown.stride ? 2 : kPerChunk<T> / kKnown.stride;
-    kernels.push_back(gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kRow, kWindows>>>());
+    constexpr int kWindows =
+        kHasRows && kKnown.kernel > kKnown.stride ? 2 : kPerChunk<T> / kKnown.stride;
+    kernels.push_back(
+        gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kRow, kWindows>>>());
   }
-  kernels.push_back(gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kChannels, 1>>>());
+  kernels.push_back(
+      gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kChannels, 1>>>());
   return kernels;
 }
 
@@ -179,7 +191,8 @@ GatherKernels kernels_for(const MarchedProblem& problem) {
     // With stride 1 each index is compared with every tap, which beats the scatter only where that
     // has thick halos and few bytes to hide behind.
     if constexpr (kKnown.stride > 1 || (kKnown.kernel == 3 && sizeof(Index) == 1)) {
-      return problem.has_rows() ? kernels_with<T, Index, kShape, true>() : kernels_with<T, Index, kShape, false>();
+      return problem.has_rows() ? kernels_with<T, Index, kShape, true>()
+                                : kernels_with<T, Index, kShape, false>();
     }
     return {};
   });

@@ -42,7 +42,9 @@ struct Lanes {
   static constexpr WindowShape kKnown = kWindowShapes[kShape];
   // A turn is as long as keeps its slices in registers.
   static constexpr bool kShortTurn =
-      kKnown.stride == 2 ? sizeof(States) > 4 : sizeof(States) > 16 || sizeof(Words) * (kAxis == LaneAxis::kRow ? 1 : kKnown.kernel) > 32;
+      kKnown.stride == 2 ? sizeof(States) > 4
+                         : sizeof(States) > 16 ||
+                               sizeof(Words) * (kAxis == LaneAxis::kRow ? 1 : kKnown.kernel) > 32;
   static constexpr ColumnForm kForm{kAxis, kWords * R::kPerWord, kShortTurn ? 2 : 4};
 };
 
@@ -53,9 +55,9 @@ class ChannelLanes
     : public Lanes<R, kWords, kShape,
                    kWords * R::kPerWord == 1 ? LaneAxis::kNone : LaneAxis::kChannels> {
  public:
+  using ChannelLanes::Lanes::kKnown;
   using typename ChannelLanes::Lanes::States;
   using typename ChannelLanes::Lanes::Words;
-  using ChannelLanes::Lanes::kKnown;
   // From one lane's window to the next one's, along the row.
   static constexpr int kLaneStride = 0;
 
@@ -86,7 +88,8 @@ class ChannelLanes
     take(0, kStarts, true);
     if constexpr (kKnown.slides()) {
 #pragma unroll
-      for (int tap = 1; tap < kKnown.kernel; ++tap) take(lesser(tap, taps_ - 1), false, tap < taps_);
+      for (int tap = 1; tap < kKnown.kernel; ++tap)
+        take(lesser(tap, taps_ - 1), false, tap < taps_);
     } else {
 #pragma unroll 1
       for (int tap = 1; tap < taps_; ++tap) take(tap, false, true);
@@ -105,9 +108,9 @@ class ChannelLanes
 template <class R, int kLanes, int kShape, bool kRowsAreAligned = true>
 class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
  public:
+  using RowLanes::Lanes::kKnown;
   using typename RowLanes::Lanes::Element;
   using typename RowLanes::Lanes::States;
-  using RowLanes::Lanes::kKnown;
   static constexpr int kLaneStride = kKnown.stride;
 
   static constexpr bool kAligned = kRowsAreAligned;
@@ -162,14 +165,17 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
   using Cells = std::conditional_t<R::kRecodes, Pack<uint32_t, ceil_div(N, 2)>, Pack<Element, N>>;
 
   template <int N>
-  static __device__ __forceinline__ Cells<N> load(const R& reducer, const Element* first, bool exists) {
+  static __device__ __forceinline__ Cells<N> load(const R& reducer, const Element* first,
+                                                  bool exists) {
     Cells<N> cells;
 #pragma unroll
     for (auto& cell : cells.at) cell = reducer.padding();
     if constexpr (R::kRecodes) {
       if (N == 1 && exists) cells.at[0] = *first;
       if constexpr (N > 1) {
-        if (exists) cells = kAligned ? load_pack<uint32_t, N / 2>(first) : bit_cast<Cells<N>>(load_pack<Element, N, false>(first));
+        if (exists)
+          cells = kAligned ? load_pack<uint32_t, N / 2>(first)
+                           : bit_cast<Cells<N>>(load_pack<Element, N, false>(first));
       }
 #pragma unroll
       for (uint32_t& pair : cells.at) pair = reducer.recode(pair);
@@ -180,7 +186,8 @@ class RowLanes : public Lanes<R, kLanes, kShape, LaneAxis::kRow> {
   }
 
   template <class Loaded>
-  static __device__ __forceinline__ auto lift(const R& reducer, const Loaded& cells, int i, int code) {
+  static __device__ __forceinline__ auto lift(const R& reducer, const Loaded& cells, int i,
+                                              int code) {
     if constexpr (R::kRecodes) {
       return R::lift(cells.at[i / 2], i % 2, code);
     } else {

@@ -211,7 +211,8 @@ class CompactLocator {
   __device__ __forceinline__ void expect(bool /*present*/) {}
 
   __device__ __forceinline__ Location locate(Value index, const Shift& step) {
-    const Tap tap = whole(shared_at<Tap>(tiling_.taps_offset)[lesser<uint32_t>(index, tiling_.taps)]);
+    const Tap tap =
+        whole(shared_at<Tap>(tiling_.taps_offset)[lesser<uint32_t>(index, tiling_.taps)]);
     const Shift::Packed shift = whole(step.packed);
     const uint32_t cell = seat_cell_ + shift.cell + tap.cell;
     const auto within = [&](Range<uint32_t> biases) {

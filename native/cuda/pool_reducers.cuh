@@ -117,7 +117,9 @@ struct HalfMax : Maximum, HalfPairs<Half> {
   static constexpr bool kHasCodes = false;
 
   __device__ State lift(Word word, int /*code*/) const { return word; }
-  static __device__ Element padding() { return HalfPairs<Half>::pair(HalfPairs<Half>::kMinusInfinity & (kLeast ? 0x7fffU : 0xffffU)).x; }
+  static __device__ Element padding() {
+    return HalfPairs<Half>::pair(HalfPairs<Half>::kMinusInfinity & (kLeast ? 0x7fffU : 0xffffU)).x;
+  }
 
   static __device__ State merge(State first, State later) {
     if constexpr (kPerWord == 1) {
@@ -211,13 +213,16 @@ struct HalfKeyArgMax : Maximum, HalfPairs<Half> {
   }
 
   static __device__ State lift(uint32_t keys, int which, int code) {
-    return static_cast<State>(which == 0 ? keys * 0x10000U + (0xffffU - code) : __byte_perm(keys, 0xffffU - code, 0x3254));
+    return static_cast<State>(which == 0 ? keys * 0x10000U + (0xffffU - code)
+                                         : __byte_perm(keys, 0xffffU - code, 0x3254));
   }
 
   static __device__ uint32_t padding() { return HalfPairs<Half>::kMinusInfinity * 0x10001U; }
   static __device__ State merge(State first, State later) { return greater(first, later); }
   static __device__ State moved(State state, int codes) { return state - codes; }
-  __device__ Word value(State state) const { return static_cast<Word>(flip_negatives(state) >> 16); }
+  __device__ Word value(State state) const {
+    return static_cast<Word>(flip_negatives(state) >> 16);
+  }
   static __device__ int code(State state, int /*element*/) { return ~state & 0xffff; }
 
  private:
@@ -249,7 +254,8 @@ struct HalfPairArgMax : Maximum, HalfPairs<Half> {
   static __device__ State merge(State first, State later) {
     const auto best = pair(first.values);
     const auto next = pair(later.values);
-    const uint32_t wins = (kLeast ? __hltu2_mask(next, best) : __hgtu2_mask(next, best)) & __heq2_mask(best, best);
+    const uint32_t wins =
+        (kLeast ? __hltu2_mask(next, best) : __hgtu2_mask(next, best)) & __heq2_mask(best, best);
     return {(later.values & wins) | (first.values & ~wins),
             (later.codes & wins) | (first.codes & ~wins)};
   }

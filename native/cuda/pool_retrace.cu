@@ -4,7 +4,6 @@
 // first sums dy into the row that won, and then hands each row's sum to the cell that won there.
 #include "cuda/pool.h"
 #include "cuda/pool_lanes.cuh"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 namespace {
@@ -30,7 +29,8 @@ class Retracer {
  public:
   __device__ __forceinline__ Retracer(const Strips& strips, int number, bool owns, const T* x,
                                       const T* dy, T* dx)
-      : Retracer(strips, locate(strips, number), number >= 0 && number < strips.count, owns, x, dy, dx) {}
+      : Retracer(strips, locate(strips, number), number >= 0 && number < strips.count, owns, x, dy,
+                 dx) {}
 
   __device__ __forceinline__ void walk() {
     int first = rows_.begin - kKept;  // the row in the ring's first place
@@ -86,7 +86,8 @@ class Retracer {
                                       bool owns, const T* x, const T* dy, T* dx)
       : strips_(strips),
         lanes_(place.cell, strips.width),
-        rows_{settled(place.row), settled(exists && owns ? lesser(place.row + strips.length, strips.height) : 0)},
+        rows_{settled(place.row),
+              settled(exists && owns ? lesser(place.row + strips.length, strips.height) : 0)},
         last_window_(settled(exists ? strips.height - 1 : -1)),
         x_(settled_global(x + place.plane + place.cell)),
         dy_(settled_global(dy + place.plane + place.cell)),
@@ -116,7 +117,8 @@ class Retracer {
       const auto winners = merge_runs<kKernel, 1, kTurn>(column, Reducer::merge);
 #pragma unroll
       for (int n = 0; n < kTurn; ++n) {
-        const int won = static_cast<uint32_t>(Reducer::code(winners[n], 0)) / kCodesPerRow - code_row(first);
+        const int won =
+            static_cast<uint32_t>(Reducer::code(winners[n], 0)) / kCodesPerRow - code_row(first);
         const auto value = static_cast<float>(dy[n].at[lane]);
 #pragma unroll
         for (int k = n; k < n + kKernel; ++k) add_if_equal(won, k, value, sums_[k][lane]);
@@ -124,7 +126,8 @@ class Retracer {
     }
   }
 
-  __device__ __forceinline__ void hand_to_cells(int row, const States& states, const Sums& sums) const {
+  __device__ __forceinline__ void hand_to_cells(int row, const States& states,
+                                                const Sums& sums) const {
     float cells[kLanes + kKept] = {};
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
@@ -147,7 +150,9 @@ class Retracer {
   // The compiler would add always and then select, which takes the busiest unit twice.
   static __device__ __forceinline__ void add_if_equal(int a, int b, float value, float& sum) {
 #ifdef __CUDA_ARCH__
-    asm("{.reg .pred p; setp.eq.s32 p, %1, %2; @p add.f32 %0, %0, %3;}" : "+f"(sum) : "r"(a), "r"(b), "f"(value));
+    asm("{.reg .pred p; setp.eq.s32 p, %1, %2; @p add.f32 %0, %0, %3;}"
+        : "+f"(sum)
+        : "r"(a), "r"(b), "f"(value));
 #else
     if (a == b) sum += value;
 #endif
@@ -197,7 +202,7 @@ RetraceKernel kernel_of(const MarchedProblem& problem) {
 Prepared prepare_retrace(const PoolProblem& original, pyops_device device) {
   const Refusal refusal{"takes only stride-1 windows of 3, 5 or 7 over regular float planes"};
   const std::optional<SmallProblem> small = narrowed(original);
-  if (!small || !contains(kFloats, original.dtype) || !knob("FU", 1)) return refusal;
+  if (!small || !contains(kFloats, original.dtype)) return refusal;
   const MarchedProblem problem(original, *small, /*gathers=*/true);
   const auto& [march, rows, taps] = problem.marched.axis;
   const RetraceKernel aligned = kernel_of<true>(problem);
@@ -209,12 +214,18 @@ Prepared prepare_retrace(const PoolProblem& original, pyops_device device) {
   // Long enough that the rows above and below count for little, unless the GPU would idle.
   const int64_t columns = original.outer * (taps.input / kLanes);
   const int64_t to_fill = ceil_div(int64_t{limits_of(device).multiprocessors} * 512, columns);
-  const int64_t wanted = greater<int64_t>(ceil_div(march.input, knob("STRIP", 2 * (march.kernel - 1) * (march.kernel - 1))), to_fill);
-  const auto length = static_cast<int>(round_up<int64_t>(ceil_div<int64_t>(march.input, wanted), 4));
+  const int64_t wanted =
+      greater<int64_t>(ceil_div(march.input, 2 * (march.kernel - 1) * (march.kernel - 1)), to_fill);
+  const auto length =
+      static_cast<int>(round_up<int64_t>(ceil_div<int64_t>(march.input, wanted), 4));
   const int per_plane = ceil_div(march.input, length);
   if (columns * per_plane > INT32_MAX - kThreads) return refusal;
-  const Strips strips{march.input, taps.input, length, static_cast<int>(columns * per_plane),
-                      FastDivisor(taps.input / kLanes), FastDivisor(per_plane)};
+  const Strips strips{march.input,
+                      taps.input,
+                      length,
+                      static_cast<int>(columns * per_plane),
+                      FastDivisor(taps.input / kLanes),
+                      FastDivisor(per_plane)};
   const Grid grid{ceil_div(strips.count, kOwnersPerWarp * kThreads / kWarpSize), kThreads};
   const RetraceKernel unaligned = kernel_of<false>(problem);
   const uintptr_t vector_bytes = kLanes * bytes_of(original.dtype);

@@ -1,7 +1,7 @@
 // The tiled max gradient.
+#include "cuda/pool.h"
 #include "cuda/pool_locators.cuh"
 #include "cuda/pool_reducers.cuh"
-#include "cuda/pool.h"
 #include "cuda/scatter_plain.h"
 
 namespace pyops::cuda {
@@ -72,12 +72,16 @@ __device__ __forceinline__ void set_up_block(const ScatterTiling& tiling, int jo
 
 // Adds the windows over one tile to its sums. Tells whether an index strayed from its window.
 template <class T, class Index, class Locator>
-__device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const GradientOperands& data,
-                                            const Job<Locator>& job, const Shift& seat) {
+__device__ __forceinline__ bool add_windows(const ScatterTiling& tiling,
+                                            const GradientOperands& data, const Job<Locator>& job,
+                                            const Shift& seat) {
   const Shift* steps = shared_at<Shift>(tiling.steps_offset);
   const bool seated = static_cast<int>(threadIdx.x) < tiling.seats;
-  const uint32_t slot = settled(seated ? seat.window.slot + job.slot_bias : tiling.slot.guards - kNever);
-  const auto is_present = [&](Shift::Window step) { return ((slot + step.slot) & tiling.slot.guards) == 0; };
+  const uint32_t slot =
+      settled(seated ? seat.window.slot + job.slot_bias : tiling.slot.guards - kNever);
+  const auto is_present = [&](Shift::Window step) {
+    return ((slot + step.slot) & tiling.slot.guards) == 0;
+  };
   const int64_t first = job.first_window + seat.window.source;
   const T* dy = settled_global(static_cast<const T*>(data.dy) + first);
   const Index* index = settled_global(static_cast<const Index*>(data.index) + first);
@@ -102,6 +106,14 @@ __device__ __forceinline__ bool add_windows(const ScatterTiling& tiling, const G
       if (present) values[n] = dy[step.source];
       locator.expect(present);
     });
+    if (tiling.prefetches && first_step + tiling.batch < tiling.padded_steps) {
+      for_each_step([&](int n) {
+        const Shift::Window step = whole(batch[tiling.batch + n].window);
+        if (!is_present(step)) return;
+        prefetch(index + step.source);
+        if (tiling.prefetches > 1) prefetch(dy + step.source);
+      });
+    }
     int sums[kLongBatch] = {};
     for_each_step([&](int n) {
       const Location location = locator.locate(indices[n], batch[n]);
@@ -126,17 +138,20 @@ __global__ void __launch_bounds__(kScatterThreads, 3)
     scatter_tiles(const __grid_constant__ ScatterTiling tiling, const GradientOperands data) {
   constexpr bool kCompact = std::is_unsigned_v<Index>;
   constexpr int kSumBytes = sizeof(Sum<T>);
-  using Locator = std::conditional_t<kCompact, CompactLocator<kSumBytes>, PlaneLocator<Index, kSumBytes>>;
+  using Locator =
+      std::conditional_t<kCompact, CompactLocator<kSumBytes>, PlaneLocator<Index, kSumBytes>>;
   static_assert(sizeof(Job<Locator>) <= kJobBytes);
 
-  const int jobs = tiling.fewest_jobs + (static_cast<int>(blockIdx.x) < tiling.blocks_with_more ? 1 : 0);
+  const int jobs =
+      tiling.fewest_jobs + (static_cast<int>(blockIdx.x) < tiling.blocks_with_more ? 1 : 0);
   Shift seat = shift_by<kSumBytes>(tiling, windows_of_seat(tiling, threadIdx.x));
   seat.window = {settled(seat.window.source), settled(seat.window.slot)};
   if constexpr (kCompact) {
     seat.packed = {settled(seat.packed.sum), settled(seat.packed.cell)};
   } else {
     const Triple& start = seat.by_axis.start;
-    seat.by_axis = {{settled(start[0]), settled(start[1]), settled(start[2])}, settled(seat.by_axis.sum)};
+    seat.by_axis = {{settled(start[0]), settled(start[1]), settled(start[2])},
+                    settled(seat.by_axis.sum)};
   }
   set_up_block<Locator>(tiling, jobs, static_cast<const T*>(data.dx));
 
@@ -168,7 +183,8 @@ ScatterKernel kernel_of(const PoolProblem& problem) {
 
 }  // namespace
 
-Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small, pyops_device device) {
+Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small,
+                         pyops_device device) {
   if (!problem.compact() && problem.input_plane() > INT32_MAX) {
     return Refusal{"a plane has 2^31 cells or more"};
   }
@@ -180,7 +196,8 @@ Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small, 
 
   const int64_t blocks = tiling->blocks;
   const auto run = [=, tiling = *tiling](const Call& call) {
-    launch(kernel, {blocks, tiling.threads, tiling.shared_bytes}, call.stream, tiling, GradientOperands(call));
+    launch(kernel, {blocks, tiling.threads, tiling.shared_bytes}, call.stream, tiling,
+           GradientOperands(call));
     if (!problem.compact()) queue_repair_of_strays(problem, blocks, call, limits);
   };
   return Launch{run, problem.compact() ? 0 : blocks};

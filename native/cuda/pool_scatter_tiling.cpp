@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <bit>
-#include <cstdio>
 #include <utility>
 
 #include "common/dtype.h"
@@ -11,6 +10,7 @@
 namespace pyops::cuda {
 namespace {
 
+// Small tiles keep many blocks on a multiprocessor; they grow where halos would be thick.
 constexpr int kFlatTileBytes = 13 << 10;
 constexpr int kTileBytes = 27 << 10;
 // Tiles of a volume with its channels last have halos on three axes, which only size keeps thin.
@@ -18,6 +18,7 @@ constexpr int kDeepTileBytes = 54 << 10;
 // What starting a run, and giving a thread a step, cost as bytes moved.
 constexpr double kRunBytes = 128;
 constexpr double kSlotBytes = 4;
+// More tiles a block save set-up, but spread the blocks in flight over more memory.
 constexpr int kMostJobs = 2;
 constexpr int kThreads = 256;
 constexpr int kLeastThreads = 64;
@@ -40,7 +41,7 @@ std::optional<PackedAxes<N>> pack_axes(const std::array<int64_t, N>& sizes) {
 }
 
 // Launches whole waves of blocks, so that none runs alone at the end.
-void share_tiles(ScatterTiling& tiling, const DeviceLimits& limits) {
+void share_tiles(ScatterTiling& tiling, int most_jobs, const DeviceLimits& limits) {
   constexpr int kReservedSharedBytes = 1024;
   constexpr int kResidentThreads = 1024;  // as the kernel's registers allow
   const int resident =
@@ -48,7 +49,7 @@ void share_tiles(ScatterTiling& tiling, const DeviceLimits& limits) {
              kResidentThreads / tiling.threads);
   const int64_t wave = int64_t{limits.multiprocessors} * greater(resident, 1);
   const int64_t tiles = tiling.grid.count();
-  tiling.blocks = static_cast<int>(lesser(tiles, ceil_div(tiles, wave * knob("NM", kMostJobs)) * wave));
+  tiling.blocks = static_cast<int>(lesser(tiles, ceil_div(tiles, wave * most_jobs) * wave));
   tiling.fewest_jobs = static_cast<int>(tiles / tiling.blocks);
   tiling.blocks_with_more = static_cast<int>(tiles % tiling.blocks);
 }
@@ -73,15 +74,21 @@ class Tiler {
     const auto& [depth, height, width] = small_.axis;
     const Extent granule{1, depth.stride, height.stride, width.stride, sector};
     const double budget = tile_budget(volume(input_) * sum_bytes_,
-                                      knob("B", is_deep() ? kDeepTileBytes : phases_[1] > 1 || small_.inner > 1 ? kTileBytes : kFlatTileBytes), limits);
-    const Extent tile = fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
+                                      is_deep()                            ? kDeepTileBytes
+                                      : phases_[1] > 1 || small_.inner > 1 ? kTileBytes
+                                                                           : kFlatTileBytes,
+                                      limits);
+    const Extent tile =
+        fit_tile(input_, granule, budget, [&](const Extent& cut) { return price(cut); });
     const double tables = static_cast<double>(volume(phases_over(tile))) * kStepBytes;
     if (price(tile).footprint + tables > limits.shared_bytes_per_block) return std::nullopt;
     return lay_out(tile, limits);
   }
 
  private:
-  [[nodiscard]] bool is_deep() const { return phases_[1] > 1 && small_.inner >= kSectorBytes / bytes_; }
+  [[nodiscard]] bool is_deep() const {
+    return phases_[1] > 1 && small_.inner >= kSectorBytes / bytes_;
+  }
 
   // The most windows over one tile. Tiles start at multiples of the stride.
   [[nodiscard]] Extent windows_over(Extent tile) const {
@@ -119,14 +126,14 @@ class Tiler {
     return {static_cast<double>(sums.elements) * sum_bytes_,
             static_cast<double>(volume(tile)) * bytes_ +
                 static_cast<double>(volume(windows_over(tile))) * window_bytes / 2 +
-                slots * kSlotBytes + static_cast<double>(sums.runs) * knob("RB", kRunBytes)};
+                slots * kSlotBytes + static_cast<double>(sums.runs) * kRunBytes};
   }
 
   // Seats as many groups as there are threads, innermost axes first; the rest take turns.
   void deal(const Extent& tile, ScatterTiling& tiling) const {
     const Extent groups = groups_over(tile);
     const Extent phases = phases_over(tile);
-    const int most = knob("MT", is_deep() ? kScatterThreads : kThreads);
+    const int most = is_deep() ? kScatterThreads : kThreads;
     tiling.seats = 1;
     tiling.steps = static_cast<int>(volume(phases));
     tiling.overlaps = tiling.steps > 1;
@@ -137,10 +144,11 @@ class Tiler {
       tiling.seats *= seats;
       tiling.steps *= rounds;
     }
-    const bool short_fits = ceil_div(tiling.steps, kShortBatch) == ceil_div(tiling.steps, kLongBatch);
+    const bool short_fits =
+        ceil_div(tiling.steps, kShortBatch) == ceil_div(tiling.steps, kLongBatch);
     tiling.batch = short_fits ? kShortBatch : kLongBatch;
     tiling.padded_steps = round_up(tiling.steps, tiling.batch);
-    tiling.threads = greater(round_up(tiling.seats, 32), knob("LT", kLeastThreads));
+    tiling.threads = greater(round_up(tiling.seats, 32), kLeastThreads);
   }
 
   [[nodiscard]] bool pack_coordinates(ScatterTiling& tiling) const {
@@ -161,7 +169,8 @@ class Tiler {
     return true;
   }
 
-  [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile, const DeviceLimits& limits) const {
+  [[nodiscard]] std::optional<ScatterTiling> lay_out(const Extent& tile,
+                                                     const DeviceLimits& limits) const {
     ScatterTiling tiling{};
     tiling.axis = small_.axis;
     for (int a = 0; a < kSpatialAxes; ++a) {
@@ -173,6 +182,7 @@ class Tiler {
       tiling.radix[a] = FastDivisor(problem_.compact() ? axis.kernel : axis.input);
     }
     tiling.taps = taps_;
+    tiling.prefetches = knob("SP", 0);
     tiling.plane_last = static_cast<uint32_t>(problem_.input_plane() - 1);
     tiling.grid = TileGrid(input_, tile);
     deal(tile, tiling);
@@ -186,18 +196,14 @@ class Tiler {
     tiling.spares_offset = reserve(tiling.threads * sum_bytes_);
     tiling.steps_offset = reserve(tiling.padded_steps * kStepBytes);
     tiling.taps_offset = reserve((taps_ + 1) * kTapBytes);
-    tiling.jobs_offset = reserve(knob("NM", kMostJobs) * kJobBytes);
+    tiling.jobs_offset = reserve(kMostJobs * kJobBytes);
     if (tiling.shared_bytes > limits.shared_bytes_per_block || tiling.grid.count() > INT32_MAX) {
       return std::nullopt;
     }
-    share_tiles(tiling, limits);
+    share_tiles(tiling, is_deep() ? 1 : kMostJobs, limits);
     const std::optional<BoxLayout> in_place = BoxLayout::in_place(output_, windows_over(tile), 1);
     if (!in_place) return std::nullopt;
     tiling.windows = *in_place;
-    if (knob("V", 0))
-      printf("scat st%d tile %d,%d,%d,%d,%d seats %d steps %d thr %d smem %d blocks %ld\n", 0, tile[0], tile[1], tile[2], tile[3], tile[4], tiling.seats, tiling.steps,
-             tiling.threads, tiling.shared_bytes, tiling.grid.count()),
-          fflush(stdout);
     return tiling;
   }
 

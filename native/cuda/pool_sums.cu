@@ -10,7 +10,8 @@ ForwardKernels integer_average_kernels(const MarchedProblem& problem) {
         // Image pyramids halve and smooth; larger windows are rare.
         return visit_shape<true>(problem.shape, [](auto known) {
           constexpr int kShape = decltype(known)::value;
-          return plain_kernels<ShortIntegerAverage<T>, kWindowShapes[kShape].kernel <= 3 ? kShape : kAnyWindow>();
+          return plain_kernels<ShortIntegerAverage<T>,
+                               kWindowShapes[kShape].kernel <= 3 ? kShape : kAnyWindow>();
         });
       }
     }

@@ -47,7 +47,9 @@ struct IntegerAverage : IntegerSum<T, std::conditional_t<sizeof(T) == 8, __int12
 };
 
 // With this few terms a float32 quotient is never rounded onto or across a tie.
-constexpr int most_terms_of_short_average(int bytes) { return bytes == 1 ? 4096 : bytes == 2 ? 64 : 0; }
+constexpr int most_terms_of_short_average(int bytes) {
+  return bytes == 1 ? 4096 : bytes == 2 ? 64 : 0;
+}
 
 template <class T>
 struct ShortIntegerAverage : IntegerSum<T, int> {
@@ -72,7 +74,9 @@ struct Squares : Summing<T, Total> {
     return value * value;
   }
 
-  static __device__ T value(Total sum) { return static_cast<T>(static_cast<float>(std::sqrt(sum))); }
+  static __device__ T value(Total sum) {
+    return static_cast<T>(static_cast<float>(std::sqrt(sum)));
+  }
 };
 
 // Below this, a ratio that underflows could still matter, and the root of a sum could overflow.
@@ -95,7 +99,9 @@ struct ScaledPowers {
   }
 
   // Once in each kernel: it is long.
-  static __device__ __noinline__ Real raised(Real base, Real power) { return std::pow(base, power); }
+  static __device__ __noinline__ Real raised(Real base, Real power) {
+    return std::pow(base, power);
+  }
 };
 
 // Any Lp norm.

@@ -12,8 +12,8 @@ struct ForwardOperands {
 };
 
 template <class Lanes>
-__device__ __forceinline__ void write_values(const ColumnTiling& tiling, const Column<Lanes>& column,
-                                             const ColumnPlace& place,
+__device__ __forceinline__ void write_values(const ColumnTiling& tiling,
+                                             const Column<Lanes>& column, const ColumnPlace& place,
                                              const typename Lanes::Reducer& reducer,
                                              const ForwardOperands& data) {
   auto* y = static_cast<typename Lanes::Element*>(data.y) + place.position;
@@ -28,7 +28,8 @@ __device__ __forceinline__ void write_values(const ColumnTiling& tiling, const C
 }
 
 template <class Index, int N, class Value>
-__device__ __forceinline__ void store_indices(void* index, int64_t position, const Value& value_of) {
+__device__ __forceinline__ void store_indices(void* index, int64_t position,
+                                              const Value& value_of) {
   Pack<Index, N> pack;
 #pragma unroll
   for (int lane = 0; lane < N; ++lane) pack.at[lane] = static_cast<Index>(value_of(lane));
@@ -46,11 +47,13 @@ __device__ __forceinline__ void write_values_and_indices(const ColumnTiling& til
   const auto& [march, rows, taps] = tiling.axis;
   int64_t position = place.position;
   // The plane index of the window's first tap.
-  int64_t origin = settled(march.start(place.window[1]) * tiling.plane_stride[0] +
-                   rows.start(place.window[2]) * tiling.plane_stride[1] + taps.start(place.window[3]));
+  int64_t origin =
+      settled(march.start(place.window[1]) * tiling.plane_stride[0] +
+              rows.start(place.window[2]) * tiling.plane_stride[1] + taps.start(place.window[3]));
   auto sink = [&](int window, const typename Lanes::States& states) {
     const auto code = [&](int lane) -> uint32_t {
-      const auto state = Reducer::moved(states[lane / Reducer::kPerWord], -lane * Lanes::kLaneStride);
+      const auto state =
+          Reducer::moved(states[lane / Reducer::kPerWord], -lane * Lanes::kLaneStride);
       return Reducer::code(state, lane % Reducer::kPerWord);
     };
     if (data.y != nullptr) {
@@ -80,7 +83,8 @@ __device__ __forceinline__ void write_values_and_indices(const ColumnTiling& til
                                          ? code(lane) / greater(+Lanes::kKnown.kernel, 1)
                                          : tiling.taps[1].divide(code(lane));
         const uint32_t slices_before = tiling.taps[0].divide(rows_before);
-        const uint32_t offset = code(lane) * tiling.index_step[2] + rows_before * tiling.index_step[1] +
+        const uint32_t offset = code(lane) * tiling.index_step[2] +
+                                rows_before * tiling.index_step[1] +
                                 slices_before * tiling.index_step[0] + lane * Lanes::kLaneStride;
         indices[lane] = origin + offset;
       }
@@ -103,7 +107,8 @@ inline constexpr float kSafeScale = 0x1p-17F;
 // If a sum isn't finite, walks again with smaller terms and replaces just those results.
 template <class Lanes>
 __device__ __forceinline__ void write_averages(const ColumnTiling& tiling,
-                                               const Column<Lanes>& column, const ColumnPlace& place,
+                                               const Column<Lanes>& column,
+                                               const ColumnPlace& place,
                                                typename Lanes::Reducer reducer,
                                                const ForwardOperands& data) {
   using Reducer = typename Lanes::Reducer;
@@ -130,13 +135,14 @@ __device__ __forceinline__ void write_averages(const ColumnTiling& tiling,
         if constexpr (Reducer::kCanOverflow) spoiled += sums[w] * 0;
       }
       if constexpr (Reducer::kCanOverflow) {
- if (rescuing) {
-        words = *reinterpret_cast<const Words*>(y);
+        if (rescuing) {
+          words = *reinterpret_cast<const Words*>(y);
 #pragma unroll
-        for (int w = 0; w < Lanes::kWords; ++w) {
-          words.at[w] = reducer.rescued(words.at[w], sums[w], along * across[w]);
+          for (int w = 0; w < Lanes::kWords; ++w) {
+            words.at[w] = reducer.rescued(words.at[w], sums[w], along * across[w]);
+          }
         }
-      }}
+      }
       store_pack(y, words);
       y += tiling.output_slice;
     };

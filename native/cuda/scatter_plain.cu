@@ -123,8 +123,8 @@ __global__ void __launch_bounds__(kThreads)
   if (threadIdx.x == 0) flags[blockIdx.x] = stray;
 }
 
-void queue_scatter(const PoolProblem& problem, int64_t flag_count, const Call& call, const Grid& grid,
-                   bool only_if_flagged) {
+void queue_scatter(const PoolProblem& problem, int64_t flag_count, const Call& call,
+                   const Grid& grid, bool only_if_flagged) {
   visit_summable(problem.dtype, [&]<class T>(T) {
     const Operands<T> data{static_cast<const T*>(call.data[0]), call.data[1],
                            static_cast<T*>(call.data[2])};
@@ -147,7 +147,9 @@ Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device) 
 
 void queue_repair_of_strays(const PoolProblem& problem, int64_t flag_count, const Call& call,
                             const DeviceLimits& limits) {
-  queue_scatter(problem, flag_count, call, {limits.multiprocessors, kThreads, 0, limits.can_start_early}, /*only_if_flagged=*/true);
+  queue_scatter(problem, flag_count, call,
+                {limits.multiprocessors, kThreads, 0, limits.can_start_early},
+                /*only_if_flagged=*/true);
 }
 
 }  // namespace pyops::cuda

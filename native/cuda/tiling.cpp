@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "cuda/knob.h"
-
 namespace pyops::cuda {
 namespace {
 
@@ -16,11 +14,16 @@ double tile_count(const Extent& array, const Extent& tile) {
   return count;
 }
 
+// The size, at most `most`, that cuts the axis into the fewest and most equal tiles.
+int even_cut(int64_t array, int64_t most) {
+  return static_cast<int>(ceil_div(array, ceil_div(array, most)));
+}
+
 // The next smaller even cut, or `size` if there is none. Far from the budget, steps are longer.
 int next_size(int array, int size, int granule, bool far) {
   const int at_most = (far ? size / 2 : size - ceil_div(size, 8)) / granule * granule;
   if (at_most == 0) return lesser(size, granule);
-  return round_up(ceil_div(array, ceil_div(array, at_most)), granule);
+  return round_up(even_cut(array, at_most), granule);
 }
 
 }  // namespace
@@ -54,18 +57,13 @@ TileGrid::TileGrid(const Extent& array, const Extent& tile)
 Extent fit_tile(const Extent& array, const Extent& granule, double budget,
                 const std::function<TilePrice(const Extent&)>& price) {
   Extent tile = array;
-  if (knob("T0", 0)) {
-    const char* names[] = {"T0", "T1", "T2", "T3", "T4"};
-    for (int a = 0; a < kBoxAxes; ++a) tile[a] = lesser(array[a], knob(names[a], 1 << 30));
-    return tile;
-  }
   // Cutting the outer axis repeats no work, so it goes first.
   tile[kOuterAxis] = 1;
   for (int& size : tile) size = lesser(size, 1 << 19);
   TilePrice current = price(tile);
   if (current.footprint <= budget) {
     const int fitting = static_cast<int>(budget / current.footprint);
-    tile[kOuterAxis] = ceil_div(array[kOuterAxis], ceil_div(array[kOuterAxis], fitting));
+    tile[kOuterAxis] = even_cut(array[kOuterAxis], fitting);
     return tile;
   }
   while (current.footprint > budget) {

@@ -23,7 +23,8 @@ extern "C" {
 #define PYOPS_ABI_VERSION 1
 #define PYOPS_MAX_RANK 8
 #define PYOPS_MAX_SPATIAL_AXES 3
-#define PYOPS_MAX_OPERANDS 16 /* inputs and outputs together */
+#define PYOPS_WORKSPACE_ALIGNMENT 16 /* as malloc gives */
+#define PYOPS_MAX_OPERANDS 16        /* inputs and outputs together */
 
 /* ---- Errors and versions ---- */
 
@@ -157,7 +158,7 @@ PYOPS_API pyops_status pyops_explain(const pyops_operator* op, const pyops_reque
 /* ---- Run ---- */
 
 typedef struct pyops_context {
-  void* workspace; /* on the plan's device, at any alignment; one run may use it at a time */
+  void* workspace; /* on the plan's device, and aligned; one run may use it at a time */
   int64_t workspace_bytes;
   void* stream;          /* GPU: a cudaStream_t; NULL is the legacy default stream */
   uint64_t* status_word; /* GPU: where to record a bad index; NULL skips it unrecorded */

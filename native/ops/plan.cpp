@@ -90,8 +90,6 @@ Plan::Plan(const Instance& instance, const Request& request)
     operand.stage_offset = round_up(workspace_bytes_, kWorkspaceAlignment);
     workspace_bytes_ = operand.stage_offset + byte_span(wanted).end;
   }
-  // Room to align whatever the caller brings.
-  if (workspace_bytes_ > 0) workspace_bytes_ += kWorkspaceAlignment - 1;
 }
 
 pyops_plan_info Plan::info() const {
@@ -155,6 +153,10 @@ void Plan::run(void* const* data, const pyops_context& context) const {
     fail(PYOPS_ERROR_VALUE, "the workspace has ", given_bytes, " bytes; the plan needs ",
          workspace_bytes_);
   }
+  if (workspace_bytes_ > 0 && address_of(context.workspace) % PYOPS_WORKSPACE_ALIGNMENT != 0) {
+    fail(PYOPS_ERROR_VALUE, "the workspace's address must be a multiple of ",
+         PYOPS_WORKSPACE_ALIGNMENT);
+  }
   if (context.threads < 0) {
     fail(PYOPS_ERROR_VALUE, "threads=", context.threads, " must be at least 0");
   }
@@ -165,10 +167,6 @@ void Plan::run(void* const* data, const pyops_context& context) const {
       .threads = 1,
       .fault = {context.status_word, static_cast<uint64_t>(type_ - operator_types().data()) + 1},
       .seed = context.seed};
-  if (workspace_bytes_ > 0) {
-    call.workspace = static_cast<char*>(context.workspace) +
-                     (-address_of(context.workspace) & (kWorkspaceAlignment - 1));
-  }
   if (device_ != PYOPS_CPU) {
     const cuda::DeviceScope scope(device_);
     launch(data, call);
