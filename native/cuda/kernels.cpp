@@ -2,6 +2,7 @@
 
 #include "common/pool_kernels.h"
 #include "cuda/pool.h"
+#include "cuda/pool_long.h"
 
 namespace pyops::cuda {
 
@@ -27,6 +28,14 @@ KernelList kernels() {
                     .gradient_from_input = prepare_retrace,
                     .average_gradient = prepare_gradient,
                     .abilities = kAllAbilities & ~kAdaptiveWindows});
+  add_pool_kernels(list, "wide",
+                   {.forward = prepare_long_forward,
+                    .scatter = prepare_placed_gradient,
+                    .average_gradient = prepare_spread,
+                    .unpool = prepare_unpool,
+                    .unpool_gradient = prepare_unpool_gradient,
+                    .take = prepare_take,
+                    .abilities = kAllAbilities});
   add_reference_kernels(list);
   add_copying_kernels(list);
   add_sampling_kernels(list);

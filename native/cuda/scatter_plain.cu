@@ -1,6 +1,7 @@
 #include "common/pool_plain.h"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/scatter_plain.h"
+#include "cuda/stray_flags.cuh"
 
 namespace pyops::cuda {
 namespace {
@@ -74,18 +75,6 @@ __device__ void sum_span(const PoolProblem& problem, const Operands<T>& data, in
     data.dx[(outer * problem.input_plane() + cell) * problem.inner + channel] =
         static_cast<T>(sums[cell - cells.begin]);
   }
-}
-
-__device__ bool any_flag(const uint8_t* flags, int64_t count) {
-  unsigned seen = 0;
-  const auto* chunks = reinterpret_cast<const uint4*>(flags);
-#pragma unroll 8
-  for (int64_t i = threadIdx.x; i < count / 16; i += kThreads) {
-    const uint4 chunk = chunks[i];
-    seen |= chunk.x | chunk.y | chunk.z | chunk.w;
-  }
-  if (threadIdx.x < count % 16) seen |= flags[count - 1 - threadIdx.x];
-  return __syncthreads_or(seen != 0) != 0;
 }
 
 // With a flag raised, every span looks at every window of its plane.

@@ -1,5 +1,6 @@
 #include "common/pool_gradient_plain.h"
-#include "cuda/launch.cuh"
+#include "cuda/dependent_launch.cuh"
+#include "cuda/stray_flags.cuh"
 #include "cuda/unpool_plain.h"
 
 namespace pyops::cuda {
@@ -41,6 +42,51 @@ __global__ void take_plainly(const PoolProblem problem, const T* x, const void* 
   }
 }
 
+// With no workspace for all writers, a block finds those of a span of one plane at a time.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    repair_unpooling(const PoolProblem problem, bool is_gradient, const T* source,
+                     const void* index, T* destination, const uint8_t* flags, int64_t flag_count) {
+  constexpr int kSpan = 4096;
+  __shared__ Writer writers[kSpan];
+  wait_for_previous_kernel();
+  if (!any_flag(flags, flag_count)) return;
+  const int64_t spans = ceil_div<int64_t>(problem.input_plane(), kSpan);
+  for (int64_t job = blockIdx.x; job < problem.outer * problem.inner * spans; job += gridDim.x) {
+    const int64_t outer = job / spans / problem.inner;
+    const int64_t channel = job / spans % problem.inner;
+    const int64_t first = job % spans * kSpan;
+    const int64_t count = lesser<int64_t>(kSpan, problem.input_plane() - first);
+    const auto in_x = [&](int64_t cell) {
+      return (outer * problem.input_plane() + first + cell) * problem.inner + channel;
+    };
+    const auto for_each_writer = [&](const auto& visit) {
+      for (int64_t pixel = threadIdx.x; pixel < problem.output_plane(); pixel += kThreads) {
+        const int64_t position = (outer * problem.output_plane() + pixel) * problem.inner + channel;
+        const int64_t cell = load_index(index, problem.index_bytes, position);
+        if (cell >= first && cell < first + count) visit(position, cell - first);
+      }
+    };
+    for (int64_t cell = threadIdx.x; cell < count; cell += kThreads) writers[cell] = 0;
+    __syncthreads();
+    for_each_writer([&](int64_t position, int64_t cell) {
+      atomicMax(writers + cell, static_cast<Writer>(position + 1));
+    });
+    __syncthreads();
+    if (is_gradient) {
+      for_each_writer([&](int64_t position, int64_t cell) {
+        destination[position] =
+            writers[cell] == static_cast<Writer>(position + 1) ? source[in_x(cell)] : T{};
+      });
+    } else {
+      for (int64_t cell = threadIdx.x; cell < count; cell += kThreads) {
+        destination[in_x(cell)] = writers[cell] == 0 ? T{} : source[writers[cell] - 1];
+      }
+    }
+    __syncthreads();
+  }
+}
+
 const Writer* queue_writers(const PoolProblem& problem, const Call& call) {
   auto* writers = static_cast<Writer*>(call.workspace);
   launch(clear_writers, strided_grid(problem.input_count(), kThreads), call.stream, writers,
@@ -79,6 +125,15 @@ Prepared prepare_plain_unpool_gradient(const PoolProblem& problem, pyops_device 
   return Launch{
       [problem](const Call& call) { queue_take(problem, call, queue_writers(problem, call)); },
       writer_bytes(problem)};
+}
+
+void queue_repair_of_unpooling(const PoolProblem& problem, bool is_gradient, int64_t flag_count,
+                               const Call& call, const DeviceLimits& limits) {
+  visit_unsigned(bytes_of(problem.dtype), [&]<class T>(T) {
+    launch(repair_unpooling<T>, {limits.multiprocessors, kThreads, 0, limits.can_start_early},
+           call.stream, problem, is_gradient, static_cast<const T*>(call.data[0]), call.data[1],
+           static_cast<T*>(call.data[2]), static_cast<const uint8_t*>(call.workspace), flag_count);
+  });
 }
 
 Prepared prepare_plain_take(const PoolProblem& problem, pyops_device /*device*/) {

@@ -96,6 +96,14 @@ inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __popcll(uint64_t word) { return __builtin_popcountll(word); }
 inline unsigned __umulhi(unsigned a, unsigned b) { return uint64_t{a} * b >> 32; }
 
+inline unsigned __vmaxu4(unsigned a, unsigned b) {
+  unsigned word = 0;
+  for (unsigned byte = 0xff; byte != 0; byte <<= 8) word |= std::max(a & byte, b & byte);
+  return word;
+}
+
+inline unsigned __vminu4(unsigned a, unsigned b) { return ~__vmaxu4(~a, ~b); }
+
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const uint64_t bytes = uint64_t{high} << 32 | low;
   unsigned word = 0;

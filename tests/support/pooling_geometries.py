@@ -113,5 +113,12 @@ MULTI_TILE = {
     "2/2 with 2,056 channels": ((9, 10, 2_056), Window((2, 2), ceil_mode=True), True),
     "wide row with 16 channels": ((9_001, 16), Window((4,), 3, "same"), True),
     "2/2 volume with 32 channels": ((14, 18, 20, 32), Window((2, 2, 2)), True),
+    "global plane": ((201, 233), Window((201, 233)), False),
+    "global planes with 3 channels": ((2, 90, 70, 3), Window((90, 70)), True),
+    "global volumes with 32 channels": ((2, 9, 11, 13, 32), Window((9, 11, 13)), True),
+    "large padded windows": ((2, 150, 170), Window((70, 90), (60, 75), (30, 44)), False),
+    "uneven 17 to 7 planes": ((203, 17, 17), Window((5, 5), 2), False),
+    "long 1-D windows with 4 channels": ((3, 2_500, 4), Window((45,), 1, "same"), True),
+    "long windows, stride 1": ((140, 148), Window((7, 23), 1, (3, (20, 2))), False),
     "3/1 volume with 24 channels": ((9, 17, 20, 24), Window((3, 3, 3), 1, 1), True),
 }

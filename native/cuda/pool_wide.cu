@@ -1,0 +1,108 @@
+#include "cuda/pool_long.h"
+#include "cuda/pool_wide.cuh"
+
+namespace pyops::cuda {
+namespace {
+
+// Queues the folding of every piece into these results.
+using QueuePieces = std::function<void(const Call&, const WideResults&)>;
+
+template <class Joiner>
+Launch joining_pieces(const PoolProblem& problem, const WideProblem& wide,
+                      const QueuePieces& queue_pieces, const DeviceLimits& limits) {
+  const int index_bytes = problem.index_bytes;
+  const auto results_of = [index_bytes](const Call& call) {
+    return WideResults{call.data[1], index_bytes > 0 ? call.data[2] : nullptr, index_bytes};
+  };
+  if (wide.pieces == 1) return {[=](const Call& call) { queue_pieces(call, results_of(call)); }};
+
+  const JoinPlan plan(wide);
+  const Joiner fold{FoldArguments(problem)};
+  const int64_t count = wide.output_count() * wide.pieces;
+  const int value_bytes =
+      Joiner::kSums ? sizeof(typename Joiner::State) : sizeof(typename Joiner::Word);
+  const int64_t index_offset = round_up(count * value_bytes, kWorkspaceAlignment);
+  const Grid grid{plan.blocks, plan.threads, plan.threads * int{sizeof(PieceResult<Joiner>)},
+                  limits.can_start_early};
+  const auto run = [=](const Call& call) {
+    void* index = index_bytes > 0 ? static_cast<char*>(call.workspace) + index_offset : nullptr;
+    const WideResults pieces{call.workspace, index, sizeof(int64_t)};
+    queue_pieces(call, pieces);
+    launch(join_pieces<Joiner>, grid, call.stream, plan, fold, pieces, results_of(call));
+  };
+  return {run, index_offset + (index_bytes > 0 ? count * int{sizeof(int64_t)} : 0)};
+}
+
+// `Single` takes one element a word. `Packed` may take more, and kLanes channels make its vector.
+template <class Single, class Packed, int kLanes, class Joiner>
+Prepared prepare_with(const PoolProblem& problem, const SpanProblem& spans,
+                      const DeviceLimits& limits) {
+  const FoldArguments arguments(problem);
+  if (const std::optional<DirectPlan> plan = plan_direct(problem, spans, kLanes, limits)) {
+    const auto queue = [plan = *plan, arguments](const Call& call, const WideResults& results) {
+      const bool aligned = are_chunk_aligned({call.data[0], results.values, results.index});
+      launch(fold_direct<Packed, kLanes / Packed::kPerWord>,
+             {ceil_div(plan.seat_count, kDirectThreads), kDirectThreads}, call.stream, plan,
+             Packed{arguments}, call.data[0], results, aligned);
+    };
+    return joining_pieces<Joiner>(problem, plan->problem, queue, limits);
+  }
+  const std::optional<StagedPlan> plan = plan_staged(problem, spans, limits);
+  if (!plan || plan->grid.count() > INT32_MAX)
+    return Refusal{"the windows overlap too much to be cut into pieces"};
+  const auto queue = [plan = *plan, arguments](const Call& call, const WideResults& results) {
+    launch(fold_staged<Single>, {plan.grid.count(), plan.threads, plan.shared_bytes}, call.stream,
+           plan, Single{arguments}, call.data[0], results);
+  };
+  return joining_pieces<Joiner>(problem, plan->problem, queue, limits);
+}
+
+template <class Fold, int kMostLanes>
+Prepared prepare_sum(const PoolProblem& problem, const SpanProblem& spans,
+                     const DeviceLimits& limits) {
+  constexpr int kLanes = lesser(kPerChunk<typename Fold::Element>, kMostLanes);
+  return prepare_with<Fold, Fold, kLanes, typename Fold::Joiner>(problem, spans, limits);
+}
+
+template <class T>
+Prepared prepare_for(const PoolProblem& problem, const SpanProblem& spans,
+                     const DeviceLimits& limits) {
+  if (problem.index_bytes > 0) {
+    // More lanes would spread a thread's indices over several sectors.
+    return prepare_with<ArgMaxFold<T>, PackedArgMaxFold<T>, lesser(kPerChunk<T>, 4), ArgMaxFold<T>>(
+        problem, spans, limits);
+  }
+  if (problem.selects()) {
+    return prepare_with<MaxFold<T>, PackedMaxFold<T>, lesser(kPerChunk<T>, 8), ArgMaxFold<T>>(
+        problem, spans, limits);
+  }
+  double taps = 1;
+  for (const SpanAxis& axis : spans.axis) taps *= axis.kernel;
+  if (taps > (std::is_integral_v<T> ? 0x1p31 : 0x1p62))
+    return Refusal{"the window has too many taps to count"};
+  if constexpr (std::is_integral_v<T>) {
+    return prepare_sum<IntegerMean<T>, 4>(problem, spans, limits);
+  } else {
+    if (problem.reduction == Reduction::kAverage) {
+      return prepare_sum<std::conditional_t<kIsHalf<T>, HalfMean<T>, Mean<T>>, 8>(problem, spans,
+                                                                                  limits);
+    }
+    if constexpr (sizeof(T) < sizeof(double)) {
+      if (problem.p <= kLargestPlainExponent)
+        return prepare_sum<PlainNorm<T>, 4>(problem, spans, limits);
+    }
+    return Refusal{"the powers could leave the range of float64"};
+  }
+}
+
+}  // namespace
+
+Prepared prepare_wide(const PoolProblem& problem, pyops_device device) {
+  const std::optional<SpanProblem> spans = SpanProblem::of(problem);
+  if (!spans) return Refusal{SpanProblem::kRefusal};
+  return visit_summable(problem.dtype, [&]<class Stored>(Stored) {
+    return prepare_for<Native<Stored>>(problem, *spans, limits_of(device));
+  });
+}
+
+}  // namespace pyops::cuda

@@ -1,0 +1,203 @@
+#include "cuda/pool_wide_plan.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <set>
+
+#include "common/dtype.h"
+#include "cuda/knob.h"
+
+namespace pyops::cuda {
+namespace {
+
+// Eight or more blocks share a multiprocessor, so some always wait for memory while others fold.
+constexpr int kTileBytes = 24 << 10;
+constexpr int kMostSharedBytes = 48 << 10;
+// A thread's float32 sum of 16-bit floats stays short, and a warp's work within a load's latency.
+constexpr int kMostStagedCells = 4096;
+constexpr Range<int> kDirectCells{32, 256};
+// With fewer threads, too few loads are in flight.
+constexpr int kDirectThreadsPerMultiprocessor = 768;
+constexpr int kStagedBytesPerThread = 128;
+constexpr int kPiecesPerJoiner = 8;
+constexpr int kWarpBits = 5;
+
+// Cuts the first axes first, which keeps rows long.
+std::optional<WideProblem> cut_windows(const PoolProblem& problem, const SpanProblem& spans,
+                                       int most_cells) {
+  WideProblem wide{
+      spans.outer,      {}, spans.inner, 1, problem.output_plane(), problem.index_bytes,
+      problem.compact()};
+  int64_t index_step = 1;
+  int64_t all_pieces = 1;
+  for (int a = kSpatialAxes - 1; a >= 0; --a) {
+    const SpanAxis& axis = spans.axis[a];
+    const int longest = axis.span_of(1);
+    const int pieces = ceil_div(longest, most_cells);
+    const int length = ceil_div(longest, pieces);
+    if (int64_t{pieces} * axis.output > INT32_MAX / 2) return std::nullopt;
+    wide.axis[a] = {axis, FastDivisor(length), FastDivisor(pieces), index_step};
+    index_step *= wide.compact ? axis.kernel : axis.input;
+    most_cells /= length;
+    all_pieces *= pieces;
+  }
+  const int64_t most_pieces = greater<int64_t>(problem.input_plane(), 1 << 16) / wide.output_plane;
+  if (all_pieces > lesser<int64_t>(greater<int64_t>(most_pieces, 1), INT32_MAX / 2))
+    return std::nullopt;
+  wide.pieces = static_cast<int>(all_pieces);
+  return wide;
+}
+
+Extent input_of(const WideProblem& wide) {
+  return {wide.outer, wide.axis[0].spans.input, wide.axis[1].spans.input, wide.axis[2].spans.input,
+          wide.inner};
+}
+
+// An axis whose windows are cut has one piece in a tile.
+Extent cells_under(const WideProblem& wide, Extent tile) {
+  for (int a = 0; a < kSpatialAxes; ++a) {
+    const PieceAxis& axis = wide.axis[a];
+    tile[a + 1] = axis.pieces.divisor() > 1 ? static_cast<int>(axis.length.divisor())
+                                            : axis.spans.span_of(tile[a + 1]);
+  }
+  return tile;
+}
+
+// How many times the first warp's first load from shared memory is replayed.
+int bank_conflicts(const StagedPlan& plan, int bytes) {
+  std::array<std::set<int>, 32> words_by_bank;
+  for (uint32_t lane = 0; lane < 32; ++lane) {
+    uint32_t seat = lane >> (plan.row_bits + plan.cell_bits);
+    Extent cell{};
+    cell[kInnerAxis] = static_cast<int>(plan.seats[3].take_digit(seat));
+    for (int a = kSpatialAxes - 1; a >= 0; --a) {
+      cell[a + 1] =
+          plan.problem.axis[a].spans.cells(static_cast<int>(plan.seats[a].take_digit(seat))).begin;
+    }
+    cell[kOuterAxis] = static_cast<int>(seat);
+    cell[2] += static_cast<int>(lane >> plan.cell_bits) % (1 << plan.row_bits);
+    cell[3] += static_cast<int>(lane) % (1 << plan.cell_bits);
+    const int word = dot(cell, plan.input.pitch) * bytes / 4;
+    words_by_bank[word % 32].insert(word);
+  }
+  return static_cast<int>(std::ranges::max(words_by_bank, {}, &std::set<int>::size).size());
+}
+
+// In instructions for one piece, with a penalty if the block would have too few threads.
+double cost_of_team(const StagedPlan& plan, int64_t pieces, int bytes) {
+  const auto length = [&](int a) {
+    return static_cast<int>(plan.problem.axis[a].length.divisor());
+  };
+  const int bits = plan.row_bits + plan.cell_bits;
+  const int per_cell = greater(6, 4 * bank_conflicts(plan, bytes));
+  const int per_row = 8 + ceil_div(length(2), kRowBatch << plan.cell_bits) * kRowBatch * per_cell;
+  const int per_thread =
+      length(0) * ceil_div(length(1), 1 << plan.row_bits) * per_row + 80 + 10 * bits;
+  const double shortage = static_cast<double>(plan.shared_bytes) / kStagedBytesPerThread /
+                          static_cast<double>(pieces << bits);
+  return (per_thread << bits) * std::sqrt(greater(shortage, 1.0));
+}
+
+void choose_team(StagedPlan& plan, int64_t pieces, int bytes) {
+  StagedPlan trial = plan;
+  double least = INFINITY;
+  for (trial.row_bits = 0; trial.row_bits <= kWarpBits; ++trial.row_bits) {
+    for (trial.cell_bits = 0; trial.row_bits + trial.cell_bits <= kWarpBits; ++trial.cell_bits) {
+      if (const double cost = cost_of_team(trial, pieces, bytes); cost < least) {
+        least = cost;
+        plan = trial;
+      }
+    }
+  }
+}
+
+StagedPlan seat_tile(const WideProblem& wide, const Extent& tile, int bytes) {
+  StagedPlan plan{};
+  plan.problem = wide;
+  plan.grid = TileGrid(wide.all_pieces(), tile);
+  const auto lay_out = [&](int threads) {
+    plan.input = BoxLayout(input_of(wide), cells_under(wide, tile), kChunkBytes / bytes,
+                           /*spaced=*/true, threads);
+  };
+  lay_out(kWideThreads);
+  plan.shared_bytes = plan.input.elements * bytes;
+  for (int a = 1; a < kBoxAxes; ++a) plan.seats[a - 1] = FastDivisor(tile[a]);
+  choose_team(plan, volume(tile), bytes);
+  const int per_plane = static_cast<int>(volume(tile) / tile[kOuterAxis]);
+  const int bits = plan.row_bits + plan.cell_bits;
+  const int turns =
+      ceil_div(tile[kOuterAxis], greater((knob("WT", kWideThreads) >> bits) / per_plane, 1));
+  plan.plane_groups = ceil_div(tile[kOuterAxis], turns);
+  plan.seat_count = plan.plane_groups * per_plane;
+  plan.threads = threads_for(int64_t{plan.seat_count} << bits, kWideThreads);
+  lay_out(plan.threads);
+  return plan;
+}
+
+}  // namespace
+
+Extent WideProblem::all_pieces() const {
+  const auto along = [&](int a) {
+    return axis[a].spans.output * static_cast<int>(axis[a].pieces.divisor());
+  };
+  return {outer, along(0), along(1), along(2), inner};
+}
+
+JoinPlan::JoinPlan(const WideProblem& wide) : problem(wide) {
+  const auto wanted = std::bit_ceil<uint32_t>(ceil_div(wide.pieces, kPiecesPerJoiner));
+  const auto team = lesser<uint32_t>(wanted, kMostJoinThreads);
+  team_bits = std::countr_zero(team);
+  threads = greater(static_cast<int>(team), kWideThreads);
+  blocks = ceil_div<int64_t>(wide.output_count(), threads >> team_bits);
+}
+
+std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProblem& spans,
+                                      const DeviceLimits& limits) {
+  const int bytes = bytes_of(problem.dtype);
+  const Extent granule{1, 1, 1, 1, 2 * kSectorBytes / bytes};
+  const double budget = tile_budget(problem.input_count() * bytes, knob("WB", kTileBytes), limits);
+  const int cell_bytes = bytes * lesser(spans.inner, granule[kInnerAxis]);
+  for (int cells = lesser(kTileBytes / cell_bytes, knob("WC", kMostStagedCells)); cells > 0;
+       cells /= 2) {
+    const std::optional<WideProblem> wide = cut_windows(problem, spans, cells);
+    if (!wide) break;
+    const auto price = [&](const Extent& tile) {
+      const BoxShape shape(input_of(*wide), cells_under(*wide, tile), kChunkBytes / bytes,
+                           /*spaced=*/true);
+      const auto staged = static_cast<double>(shape.elements * bytes);
+      // Many small windows over few cells are work too.
+      const double footprint = greater(staged, static_cast<double>(volume(tile)) * 4);
+      return TilePrice{footprint, footprint + static_cast<double>(shape.runs) * 2 * kSectorBytes};
+    };
+    Extent tileable = wide->all_pieces();
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      if (wide->axis[a].pieces.divisor() > 1) tileable[a + 1] = 1;
+    }
+    const Extent tile = fit_tile(tileable, granule, budget, price);
+    if (price(tile).footprint <= kMostSharedBytes) return seat_tile(*wide, tile, bytes);
+  }
+  return std::nullopt;
+}
+
+std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const SpanProblem& spans,
+                                      int lanes, const DeviceLimits& limits) {
+  if (spans.inner % lanes != 0 || problem.inner * bytes_of(problem.dtype) < kSectorBytes)
+    return std::nullopt;
+  double reads = static_cast<double>(problem.output_count()) / lanes;
+  for (const SpanAxis& axis : spans.axis) reads *= axis.span_of(1);
+  const double share =
+      reads / (limits.multiprocessors * knob("DT", kDirectThreadsPerMultiprocessor));
+  const std::optional<WideProblem> wide = cut_windows(
+      problem, spans,
+      static_cast<int>(std::clamp<double>(share, kDirectCells.begin, kDirectCells.end)));
+  if (!wide) return std::nullopt;
+  Extent seats = wide->all_pieces();
+  seats[kInnerAxis] /= lanes;
+  if (volume(seats) > INT32_MAX - kWideThreads) return std::nullopt;
+  DirectPlan plan{*wide, {}, dense_strides(input_of(*wide)), static_cast<int>(volume(seats))};
+  for (int a = 1; a < kBoxAxes; ++a) plan.seats[a - 1] = FastDivisor(seats[a]);
+  return plan;
+}
+
+}  // namespace pyops::cuda

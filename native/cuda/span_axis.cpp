@@ -1,0 +1,96 @@
+#include "cuda/span_axis.h"
+
+namespace pyops::cuda {
+namespace {
+
+// Leaves room for a tile past the last coordinate.
+constexpr int64_t kLongestAxis = (int64_t{1} << 31) - (1 << 20);
+
+bool is_one_whole_window(const Axis& axis) {
+  return axis.output == 1 && axis.pad_before == 0 && axis.kernel == axis.input;
+}
+
+// The farthest coordinate that the axis's arithmetic meets, padding included.
+int64_t reach_of(const Axis& axis) {
+  if (axis.adaptive) return greater(axis.input, axis.output);
+  return axis.pad_before + greater(axis.input + axis.pad_after, axis.stop(axis.output - 1));
+}
+
+}  // namespace
+
+Staircase::FixedPoint::FixedPoint(int64_t numerator, int64_t divisor)
+    : whole(
+          static_cast<int>(numerator >= 0 ? numerator / divisor : -ceil_div(-numerator, divisor))) {
+  const __int128 rest = numerator - whole * divisor;
+  const auto bits = static_cast<uint64_t>(ceil_div<__int128>(rest << 64, divisor));
+  fraction = {static_cast<uint32_t>(bits), static_cast<uint32_t>(bits >> 32)};
+}
+
+Staircase::Staircase(int64_t slope, int64_t offset, int64_t divisor)
+    : slope_(slope, divisor), offset_(offset, divisor) {}
+
+SpanAxis::SpanAxis(const Axis& axis, bool count_include_pad, int unit)
+    : input(static_cast<int>(axis.input * unit)),
+      output(static_cast<int>(axis.output)),
+      kernel(static_cast<int>(axis.kernel * unit)),
+      counted_{0, input} {
+  if (count_include_pad) {
+    counted_ = {static_cast<int>(-axis.pad_before * unit),
+                static_cast<int>(input + axis.pad_after * unit)};
+  }
+  if (axis.adaptive) {
+    cells_per_period_ = input;
+    windows_per_period_ = output;
+    start_ = {input, 0, output};
+    stop_ = {input, int64_t{input} + output - 1, output};
+    first_window_ = {output, 0, input};
+    end_window_ = {output, int64_t{output} + input - 1, input};
+    return;
+  }
+  const int64_t stride = axis.stride * unit;
+  const int64_t before = axis.pad_before * unit;
+  cells_per_period_ = static_cast<int>(stride);
+  start_ = {stride, -before, 1};
+  stop_ = {stride, kernel - before, 1};
+  first_window_ = {1, before - kernel + stride, stride};
+  end_window_ = {1, before + stride, stride};
+}
+
+int SpanAxis::span_of(int windows) const {
+  const auto steps =
+      ceil_div<int64_t>(int64_t{windows - 1} * cells_per_period_, windows_per_period_);
+  return static_cast<int>(lesser<int64_t>(steps + kernel, input));
+}
+
+int SpanAxis::most_windows_over(int cells) const {
+  int64_t most = 0;
+  if (windows_per_period_ > 1) {
+    most = ceil_div<int64_t>(int64_t{cells} * output + input - 1, input);
+  } else if (cells % cells_per_period_ == 0) {
+    most = end_window_(cells - 1) - first_window_(0);
+  } else {
+    most = ceil_div<int64_t>(int64_t{cells} - 1 + kernel, cells_per_period_);
+  }
+  return static_cast<int>(lesser<int64_t>(most, output));
+}
+
+std::optional<SpanProblem> SpanProblem::of(const PoolProblem& problem) {
+  if (greater(problem.outer, problem.inner) > kLongestAxis) return std::nullopt;
+  for (const Axis& axis : problem.axis) {
+    if (axis.dilation > 1 || reach_of(axis) > kLongestAxis) return std::nullopt;
+  }
+  int last = kSpatialAxes - 1;
+  int64_t unit = 1;
+  while (last > 0 && is_one_whole_window(problem.axis[last]) && !problem.axis[last - 1].adaptive &&
+         reach_of(problem.axis[last - 1]) <= kLongestAxis / (unit * problem.axis[last].input)) {
+    unit *= problem.axis[last--].input;
+  }
+  SpanProblem spans{static_cast<int>(problem.outer), {}, static_cast<int>(problem.inner)};
+  for (int a = kSpatialAxes - 1; a >= 0; --a, --last, unit = 1) {
+    spans.axis[a] = {last >= 0 ? problem.axis[last] : Axis{}, problem.count_include_pad,
+                     static_cast<int>(unit)};
+  }
+  return spans;
+}
+
+}  // namespace pyops::cuda
