@@ -120,4 +120,6 @@ def test_network_layers_get_a_tuned_kernel_with_little_workspace(backend, functi
             window["input_shape"] = shape
         plan = pyops.Operator(function, **window).plan(*inputs)
         assert not plan.kernel.endswith(".reference"), shape
-        assert plan.workspace_bytes <= math.prod(pooled), shape
+        # A compact index, or two floats for the Lp gradient.
+        per_window = 8 if function == "lp_pool_grad" else 1
+        assert plan.workspace_bytes <= per_window * math.prod(pooled), shape

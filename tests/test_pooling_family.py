@@ -29,8 +29,8 @@ def test_an_integer_average_over_a_vast_padding_is_zero(backend):
 @pytest.mark.parametrize(
     ("shape", "value"), [((2**25,), np.float16(1)), ((4096, 4096), np.float32(0.1))]
 )
-def test_a_huge_global_average_does_not_drift(shape, value):
-    y = pyops.adaptive_avg_pool(np.full(shape, value), (1,) * len(shape))
+def test_a_huge_global_average_does_not_drift(backend, shape, value):
+    y = backend.call(pyops.adaptive_avg_pool, np.full(shape, value), (1,) * len(shape))
     assert y.item() == pytest.approx(value, rel=2e-6)
 
 

@@ -14,6 +14,7 @@ from tests.support.pooling_problems import (
     FUNCTIONS,
     average_problem,
     gradient_problem,
+    mask_problem,
     pooling_problem,
 )
 from tests.support.pooling_reference import Pooling
@@ -151,4 +152,29 @@ def test_averages_of_tiny_values_keep_their_precision(kernel):
             smallest = float(ml_dtypes.finfo(dtype).smallest_normal)
             x = (rng.uniform(1, 2, pooling.input_shape) * smallest).astype(dtype)
             problems.append(average_problem(pooling, x))
+    kernel.check_all(problems)
+
+
+_LONG_WINDOWS = [
+    ((2, 37, 100), Window((9, 33), 1, "same"), False),
+    ((3, 5, 64), Window((2, 34), 1, "valid"), False),
+    ((45, 77), Window((21, 5), 1, ((20, 3), (0, 4))), False),
+    ((2, 301), Window((120,), 1, ((100, 119),)), False),
+    ((6, 7, 40), Window((4, 3, 8), 1, "same_lower"), False),
+    ((30, 17), Window((40, 1), 1, "same"), False),
+    ((25, 28, 4), Window((12, 20), 1, "same"), True),
+]
+
+
+@every_kernel("max_pool", "min_pool", "avg_pool")
+def test_long_windows_with_stride_one(kernel):
+    rng = np.random.default_rng(8)
+    problems = []
+    for geometry in _LONG_WINDOWS:
+        pooling = Pooling(*geometry)
+        for dtype in DTYPES[kernel.operator]:
+            problem = pooling_problem(kernel.operator, pooling, dtype, rng)
+            problems.append(_sometimes_misaligned(problem, rng))
+        for _ in range(0 if kernel.operator == "avg_pool" else 4):
+            problems.append(_sometimes_misaligned(mask_problem(kernel.operator, pooling, rng), rng))
     kernel.check_all(problems)

@@ -32,6 +32,7 @@ KernelList kernels() {
                    {.forward = prepare_long_forward,
                     .scatter = prepare_placed_gradient,
                     .average_gradient = prepare_spread,
+                    .lp_gradient = prepare_lp_gradient,
                     .unpool = prepare_unpool,
                     .unpool_gradient = prepare_unpool_gradient,
                     .take = prepare_take,

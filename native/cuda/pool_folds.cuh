@@ -4,7 +4,7 @@
 // and hands a piece of a window on as a `partial`, which is a State of its `Joiner`.
 #pragma once
 
-#include "cuda/pool_reducers.cuh"
+#include "cuda/pool_sums.cuh"
 
 namespace pyops::cuda {
 
@@ -75,7 +75,7 @@ struct Selection {
 
 // What the sums share.
 template <class T, class TheState>
-struct Summing {
+struct SumFold {
   using Element = T;
   using Word = T;
   using State = TheState;
@@ -92,7 +92,7 @@ struct Summing {
 
 // Types narrower than float64 can neither overflow it nor drift in it.
 template <class T>
-struct Mean : Summing<T, double> {
+struct Mean : SumFold<T, double> {
   using Joiner = Mean;
 
   static __device__ double lift(T word, int /*code*/) { return static_cast<float>(word); }
@@ -117,7 +117,7 @@ struct GuardedSum {
 };
 
 template <>
-struct Mean<double> : Summing<double, GuardedSum> {
+struct Mean<double> : SumFold<double, GuardedSum> {
   using Joiner = Mean;
 
   static __device__ State lift(double word, int /*code*/) { return {word, word * State::kScale}; }
@@ -133,7 +133,7 @@ struct Mean<double> : Summing<double, GuardedSum> {
 
 // 16-bit floats come too fast for float64. Holds up to 2^16 terms.
 template <class Half>
-struct HalfMean : Summing<Half, float> {
+struct HalfMean : SumFold<Half, float> {
   using Joiner = Mean<Half>;
   // Exact even for the least bfloat16, and enough to keep the greatest from overflowing.
   static constexpr float kScale = std::is_same_v<Half, __half> ? 1 : 0x1p-16F;
@@ -148,41 +148,28 @@ struct HalfMean : Summing<Half, float> {
   static __device__ Half value(float sum, float factor) { return static_cast<Half>(sum * factor); }
 };
 
-// T is unsigned, and stands for either sign. Holds up to 2^31 terms.
-template <class T, class Total = std::conditional_t<sizeof(T) == 8, __int128, int64_t>>
-struct IntegerMean : Summing<T, Total> {
-  using Joiner = IntegerMean;
+// A reducer of pool_sums.cuh. One that divides holds fewer than 2^31 terms.
+template <class Reducer>
+struct Folded : SumFold<typename Reducer::Word, typename Reducer::State> {
+  using Joiner = Folded;
+  using Word = typename Reducer::Word;
+  using State = typename Reducer::State;
 
-  __device__ Total lift(T word, int /*code*/) const {
-    const auto sign = static_cast<T>(this->arguments.reducer.order.flip);
-    return static_cast<Total>(word ^ sign) - sign;
+  __device__ State lift(Word word, int code) const {
+    Reducer reducer{};
+    reducer.arguments = this->arguments.reducer;
+    return reducer.lift(word, code);
   }
 
-  static __device__ int64_t divisor(int64_t terms) { return terms; }
-  static __device__ __noinline__ T value(Total sum, int64_t terms) {
-    return static_cast<T>(rounded_quotient<Total>(sum, terms));
-  }
-};
+  static __device__ int divisor(int64_t terms) { return static_cast<int>(terms); }
 
-// Up to this exponent, float64 holds the power of any narrower float.
-inline constexpr double kLargestPlainExponent = 6;
-
-template <class T>
-struct PlainNorm : Summing<T, double> {
-  using Joiner = PlainNorm;
-
-  __device__ double lift(T word, int /*code*/) const {
-    const double size = fabsf(static_cast<float>(word));
-    const double p = this->arguments.reducer.p;
-    if (p == 2) return size * size;
-    if (p == 3) return size * size * size;
-    return p == 1 ? size : power(size, p);
-  }
-
-  __device__ double divisor(int64_t /*terms*/) const { return 1 / this->arguments.reducer.p; }
-
-  static __device__ T value(double sum, double root) {
-    return static_cast<T>(static_cast<float>(root == 0.5 ? sqrt(sum) : power(sum, root)));
+  // Once in each kernel: it is long.
+  static __device__ __noinline__ Word value(State sum, [[maybe_unused]] int terms) {
+    if constexpr (Reducer::kDivides) {
+      return Reducer::value(sum, terms);
+    } else {
+      return Reducer::value(sum);
+    }
   }
 };
 

@@ -16,8 +16,10 @@ Prepared prepare_wide(const PoolProblem& problem, pyops_device device);
 
 // One axis at a time, for stride 1 without an index.
 std::optional<Launch> prepare_separable(const PoolProblem& problem, pyops_device device);
-// The average's gradient.
+
+// The gradients of the average and the Lp norm, cell by cell.
 Prepared prepare_spread(const PoolProblem& problem, pyops_device device);
+Prepared prepare_lp_gradient(const PoolProblem& problem, pyops_device device);
 
 // These follow an index, window by window.
 Prepared prepare_placed_gradient(const PoolProblem& problem, pyops_device device);

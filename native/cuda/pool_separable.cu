@@ -5,7 +5,7 @@
 #include "cuda/knob.h"
 #include "cuda/pool_folds.cuh"
 #include "cuda/pool_long.h"
-#include "cuda/tiling.h"
+#include "cuda/pool_separable.h"
 
 namespace pyops::cuda {
 namespace {
@@ -55,6 +55,19 @@ struct ByteMaxFold {
   __device__ Word value(State state) const {
     return __vminu4(state ^ neutral(), arguments.reducer.order.largest * kEachByte);
   }
+};
+
+struct UnionFold {
+  using Word = uint32_t;
+  using State = uint32_t;
+  static constexpr bool kSums = false;
+
+  FoldArguments arguments;
+
+  static __device__ Word neutral() { return 0; }
+  static __device__ State lift(Word word, int /*code*/) { return word; }
+  static __device__ State merge(State first, State later) { return first | later; }
+  static __device__ Word value(State state) { return state; }
 };
 
 // Bit i tells whether i is in [begin, end).
@@ -155,17 +168,6 @@ __global__ void __launch_bounds__(kThreads, 3)
   drain_box(pass.output, tile.extent, as_bits(results), as_bits(target));
 }
 
-// What a pass reads, in elements.
-struct Lines {
-  int64_t outer;
-  SmallAxis axis;
-  int64_t inner;
-
-  [[nodiscard]] int64_t result_count() const { return outer * axis.output * inner; }
-};
-
-using QueuePass = std::function<void(void* stream, const void* source, void* destination)>;
-
 int run_for(int kernel, int longest, int word_bytes) {
   for (int run = lesser(kernel, longest); run > 1; --run) {
     if (run * lesser(word_bytes, 4) % 8 == 4) return run;
@@ -178,6 +180,7 @@ template <class Fold, class Out = typename Fold::Word>
 QueuePass plan_pass(const PoolProblem& problem, const Lines& lines, const DeviceLimits& limits) {
   using Word = typename Fold::Word;
   constexpr int kBytes = sizeof(Word);
+  if (greater(lines.outer, lines.inner) > INT32_MAX / 2) return nullptr;
   const Extent result{static_cast<int>(lines.outer), 1, 1, lines.axis.output,
                       static_cast<int>(lines.inner)};
   const auto cells_under = [&](Extent tile) {
@@ -247,64 +250,74 @@ QueuePass plan_average(const PoolProblem& problem, const Lines& lines, bool firs
 }
 
 // The last axis goes first, since only it may have to read element by element anyway.
-std::vector<Lines> lines_of(const PoolProblem& problem, const SmallProblem& small) {
+std::vector<Stage> plan_stages(const PoolProblem& problem, const SmallProblem& small,
+                               const DeviceLimits& limits) {
   std::vector<Lines> passes;
   int64_t outer = problem.outer * problem.input_plane();
   int64_t inner = problem.inner;
   for (int a = kSpatialAxes - 1; a >= 0; --a) {
     outer /= small.axis[a].input;
-    if (small.axis[a].kernel > 1 || small.axis[a].input > small.axis[a].output)
-      passes.push_back({outer, small.axis[a], inner});
+    if (const Lines lines{outer, small.axis[a], inner}; lines.changes()) passes.push_back(lines);
     inner *= small.axis[a].output;
   }
-  return passes;
+  std::vector<Stage> stages;
+  for (const Lines& lines : passes) {
+    const auto selection = [&]<class T>(T) -> Stage {
+      return {plan_selection<Native<T>>(problem, lines, limits),
+              lines.result_count() * int{sizeof(T)}};
+    };
+    const auto average = [&]<class T>(T) -> Stage {
+      return {
+          plan_average<Native<T>>(problem, lines, stages.empty(), &lines == &passes.back(), limits),
+          lines.result_count() * int{sizeof(Wide<T>)}};
+    };
+    stages.push_back(problem.selects() ? visit_summable(problem.dtype, selection)
+                                       : visit_float(problem.dtype, average));
+  }
+  return stages;
+}
+
+std::optional<Launch> chained(const std::vector<Stage>& stages) {
+  if (stages.empty() ||
+      !std::ranges::all_of(stages, [](const Stage& stage) { return stage.queue != nullptr; }))
+    return std::nullopt;
+  std::vector<int64_t> offsets{0};  // of each stage's result
+  for (size_t i = 0; i + 1 < stages.size(); ++i)
+    offsets.push_back(offsets[i] + round_up(stages[i].result_bytes, kWorkspaceAlignment));
+  const auto run = [stages, offsets](const Call& call) {
+    const void* source = call.data[0];
+    for (size_t i = 0; i < stages.size(); ++i) {
+      void* result =
+          i + 1 < stages.size() ? static_cast<char*>(call.workspace) + offsets[i] : call.data[1];
+      stages[i].queue(call.stream, source, result);
+      source = result;
+    }
+  };
+  return Launch{run, offsets.back()};
 }
 
 }  // namespace
+
+Stage plan_union_of_bits(const PoolProblem& problem, const Lines& lines,
+                         const DeviceLimits& limits) {
+  return {plan_pass<UnionFold>(problem, lines, limits),
+          lines.result_count() * int{sizeof(UnionFold::Word)}};
+}
 
 std::optional<Launch> prepare_separable(const PoolProblem& problem, pyops_device device) {
   const bool averages =
       problem.reduction == Reduction::kAverage && contains(kFloats, problem.dtype);
   if (!(problem.selects() || averages) || problem.index_bytes > 0 || problem.adaptive())
     return std::nullopt;
-  const std::optional<SmallProblem> small = narrowed(problem);
-  if (!small) return std::nullopt;
   for (const Axis& axis : problem.axis) {
     if (axis.dilation > 1 || (axis.stride > 1 && axis.output > 1)) return std::nullopt;
   }
-  const std::vector<Lines> all_lines = lines_of(problem, *small);
-  if (all_lines.empty()) return std::nullopt;
+  const std::optional<SmallProblem> small = narrowed(problem);
+  if (!small) return std::nullopt;
   const DeviceLimits& limits = limits_of(device);
-  const int kept_bytes =
-      greater(bytes_of(problem.dtype), problem.selects() ? 1 : int{sizeof(float)});
-  std::vector<QueuePass> passes;
-  std::vector<int64_t> offsets{0};  // of each pass's result in the workspace
-  for (const Lines& lines : all_lines) {
-    if (greater(lines.outer, lines.inner) > INT32_MAX / 2) return std::nullopt;
-    const bool last = &lines == &all_lines.back();
-    passes.push_back(
-        problem.selects()
-            ? visit_summable(
-                  problem.dtype,
-                  [&]<class T>(T) { return plan_selection<Native<T>>(problem, lines, limits); })
-            : visit_float(problem.dtype, [&]<class T>(T) {
-                return plan_average<Native<T>>(problem, lines, passes.empty(), last, limits);
-              }));
-    if (!passes.back()) return std::nullopt;
-    if (!last)
-      offsets.push_back(offsets.back() +
-                        round_up(lines.result_count() * kept_bytes, kWorkspaceAlignment));
-  }
-  const auto run = [passes, offsets](const Call& call) {
-    const void* source = call.data[0];
-    for (size_t i = 0; i < passes.size(); ++i) {
-      void* result =
-          i + 1 < passes.size() ? static_cast<char*>(call.workspace) + offsets[i] : call.data[1];
-      passes[i](call.stream, source, result);
-      source = result;
-    }
-  };
-  return Launch{run, offsets.back()};
+  if (std::optional<Launch> on_bits = chained(plan_mask_stages(problem, *small, limits)))
+    return on_bits;
+  return chained(plan_stages(problem, *small, limits));
 }
 
 }  // namespace pyops::cuda

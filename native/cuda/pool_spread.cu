@@ -1,27 +1,17 @@
 // The average's gradient for any undilated windows: each cell sums the shares of those over it.
+#include "cuda/flat_fill.cuh"
 #include "cuda/pool_long.h"
 #include "cuda/pool_reducers.cuh"
-#include "cuda/span_axis.h"
+#include "cuda/pool_spread.cuh"
 
 namespace pyops::cuda {
 namespace {
 
-constexpr int kThreads = 256;
 // A longer float32 sum may drift.
 constexpr double kMostFloatTerms = 64;
 
-// A thread's set-up serves the same cell of this many outer slices.
-constexpr int kSlicesPerThread = 4;
-constexpr int kChunksPerThread = 4;
 constexpr int kRepeatsPerThread = 16;
 constexpr int kRepeatingLanes = 4;
-
-struct SpreadPlan {
-  SpanProblem problem;
-  std::array<FastDivisor, kBoxAxes - 1> seats;  // the sizes of dx after the outer axis, in vectors
-  int input_slice;
-  int output_slice;
-};
 
 template <class Number>
 __device__ __forceinline__ Number share_of(const SpanAxis& axis, int window) {
@@ -30,24 +20,11 @@ __device__ __forceinline__ Number share_of(const SpanAxis& axis, int window) {
   return 1 / terms;
 }
 
-// Splits `seat` into a channel, and the windows over a cell. What is left counts outer slices.
-__device__ __forceinline__ int take_cell(const SpreadPlan& plan, uint32_t& seat,
-                                         Range<int> (&windows)[kSpatialAxes]) {
-  const int channel = plan.seats[3].take_digit(seat);
-#pragma unroll
-  for (int a = kSpatialAxes - 1; a >= 0; --a) {
-    const SpanAxis& axis = plan.problem.axis[a];
-    windows[a] = {0, axis.output};
-    if (axis.input > 1) windows[a] = axis.windows_over(plan.seats[a].take_digit(seat));
-  }
-  return channel;
-}
-
 template <class T, int kLanes, class Number>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kSpreadThreads)
     spread_to_cells(const __grid_constant__ SpreadPlan plan, const T* dy, T* dx) {
   const auto& [depth, height, width] = plan.problem.axis;
-  const uint32_t thread = blockIdx.x * kThreads + threadIdx.x;
+  const uint32_t thread = blockIdx.x * kSpreadThreads + threadIdx.x;
   uint32_t group = thread;
   Range<int> windows[kSpatialAxes];
   const int channel = take_cell(plan, group, windows) * kLanes;
@@ -139,11 +116,11 @@ struct Sources {
 // Whatever a slice's size, vectors fall on the same cells again after kRepeatingLanes slices. So a
 // thread finds the windows over its vector once, and uses them in many such periods.
 template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kSpreadThreads, 2)
     spread_in_periods(const __grid_constant__ SpreadPlan plan, const FastDivisor vectors,
                       const T* __restrict__ dy, T* __restrict__ dx) {
   constexpr int kLanes = kRepeatingLanes;
-  uint32_t group = blockIdx.x * kThreads + threadIdx.x;
+  uint32_t group = blockIdx.x * kSpreadThreads + threadIdx.x;
   const uint32_t first = vectors.take_digit(group) * kLanes;
   const int first_slice = static_cast<int>(group) * kLanes * kRepeatsPerThread;
   const int slices = lesser(plan.problem.outer - first_slice, kLanes * kRepeatsPerThread);
@@ -177,48 +154,30 @@ __global__ void __launch_bounds__(kThreads, 2)
 
 // Global pooling of planes that are at least a chunk long, so that a chunk meets at most two.
 template <class T>
-__global__ void __launch_bounds__(kThreads)
+__global__ void __launch_bounds__(kFillThreads)
     spread_over_planes(const FastDivisor plane, int count, Sum<T> share, const T* __restrict__ dy,
                        T* __restrict__ dx) {
   constexpr int kLanes = kPerChunk<T>;
   const auto value_in = [&](uint32_t outer) {
     return static_cast<T>(static_cast<Sum<T>>(dy[outer]) * share);
   };
-  const int head = -misalignment(dx, kLanes) & (kLanes - 1);
-  const int chunks = (count - head) / kLanes;
-  if (blockIdx.x == 0 && static_cast<int>(threadIdx.x) < count - chunks * kLanes) {
-    const int element = threadIdx.x + (static_cast<int>(threadIdx.x) < head ? 0 : chunks * kLanes);
-    dx[element] = value_in(plane.divide(element));
-  }
+  fill_flat(
+      dx, count, [&](int element) { return value_in(plane.divide(element)); },
+      [&](uint32_t outer) {
+        const int left = plane.divisor() - plane.take_digit(outer);
+        const T own = value_in(outer);
+        const T next = value_in(left < kLanes ? outer + 1 : outer);
+        Pack<T, kLanes> results;
 #pragma unroll
-  for (int n = 0; n < kChunksPerThread; ++n) {
-    const int chunk = (blockIdx.x * kChunksPerThread + n) * kThreads + threadIdx.x;
-    if (chunk >= chunks) continue;
-    uint32_t outer = head + chunk * kLanes;
-    const int left = plane.divisor() - plane.take_digit(outer);
-    const T own = value_in(outer);
-    const T next = value_in(left < kLanes ? outer + 1 : outer);
-    Pack<T, kLanes> results;
-#pragma unroll
-    for (int lane = 0; lane < kLanes; ++lane) results.at[lane] = lane < left ? own : next;
-    store_pack(dx + head + chunk * kLanes, results);
-  }
-}
-
-SpreadPlan plan_spread(const PoolProblem& problem, const SpanProblem& spans, int lanes) {
-  SpreadPlan plan{spans,
-                  {},
-                  static_cast<int>(problem.input_plane() * problem.inner),
-                  static_cast<int>(problem.output_plane() * problem.inner)};
-  for (int a = 0; a < kSpatialAxes; ++a) plan.seats[a] = FastDivisor(spans.axis[a].input);
-  plan.seats[3] = FastDivisor(spans.inner / lanes);
-  return plan;
+        for (int lane = 0; lane < kLanes; ++lane) results.at[lane] = lane < left ? own : next;
+        return results;
+      });
 }
 
 template <class T>
 Launch over_planes(const PoolProblem& problem, const SpanAxis& axis) {
   const auto count = static_cast<int>(problem.input_count());
-  const Grid grid{ceil_div(count, kPerChunk<T> * kChunksPerThread * kThreads), kThreads};
+  const Grid grid = fill_grid<T>(count);
   const auto share = static_cast<Sum<T>>(1.0 / axis.divisor(0));
   return {[=, plane = FastDivisor(axis.input)](const Call& call) {
     launch(spread_over_planes<T>, grid, call.stream, plane, count, share,
@@ -229,34 +188,25 @@ Launch over_planes(const PoolProblem& problem, const SpanAxis& axis) {
 template <class T>
 Launch in_periods(const SpreadPlan& plan) {
   const int64_t groups = ceil_div(plan.problem.outer, kRepeatingLanes * kRepeatsPerThread);
-  const Grid grid{ceil_div<int64_t>(groups * plan.input_slice, kThreads), kThreads};
+  const Grid grid{ceil_div<int64_t>(groups * plan.input_slice, kSpreadThreads), kSpreadThreads};
   return {[=, vectors = FastDivisor(plan.input_slice)](const Call& call) {
     launch(spread_in_periods<T>, grid, call.stream, plan, vectors,
            static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]));
   }};
 }
 
-// As many launches as keep the number of threads below 2^31.
 template <class T, int kLanes, class Number>
 Launch to_cells(const PoolProblem& problem, const SpanProblem& spans) {
-  return {[whole = plan_spread(problem, spans, kLanes)](const Call& call) {
-    const int64_t vectors = whole.input_slice / kLanes;
-    const int64_t most = (INT32_MAX - kThreads) / (vectors * kSlicesPerThread) * kSlicesPerThread;
-    for (int64_t first = 0; first < whole.problem.outer; first += most) {
-      SpreadPlan plan = whole;
-      plan.problem.outer = static_cast<int>(lesser(most, whole.problem.outer - first));
-      const int64_t threads = ceil_div(plan.problem.outer, kSlicesPerThread) * vectors;
-      launch(spread_to_cells<T, kLanes, Number>, {ceil_div<int64_t>(threads, kThreads), kThreads},
-             call.stream, plan, static_cast<const T*>(call.data[0]) + first * plan.output_slice,
-             static_cast<T*>(call.data[1]) + first * plan.input_slice);
-    }
+  return {[plan = SpreadPlan(problem, spans, &SpanAxis::input, kLanes)](const Call& call) {
+    launch(spread_to_cells<T, kLanes, Number>, plan.grid(), call.stream, plan,
+           static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]));
   }};
 }
 
 template <class T>
 Launch spread(const PoolProblem& problem, const SpanProblem& spans) {
   const auto& [depth, height, width] = spans.axis;
-  const bool is_small = problem.input_count() < INT32_MAX / 2;
+  const bool is_small = problem.input_count() <= kLongestFill;
   if (is_small && problem.output_plane() == 1 && problem.inner == 1 &&
       width.input >= kPerChunk<T> && width.cells(0).end == problem.input_plane() &&
       depth.kernel == 1 && height.kernel == 1) {
@@ -274,8 +224,8 @@ Launch spread(const PoolProblem& problem, const SpanProblem& spans) {
   }
   const bool has_few_sources = depth.input == 1 && depth.kernel == 1 && depth.output == 1 &&
                                height.most_windows_over(1) <= 2 && width.most_windows_over(1) <= 2;
-  if (is_small && has_few_sources && problem.outer >= kRepeatingLanes * kRepeatsPerThread / 2) {
-    return in_periods<T>(plan_spread(problem, spans, 1));
+  if (has_few_sources && problem.outer >= kRepeatingLanes * kRepeatsPerThread / 2) {
+    return in_periods<T>(SpreadPlan(problem, spans, &SpanAxis::input));
   }
   return singly;
 }
@@ -285,10 +235,7 @@ Launch spread(const PoolProblem& problem, const SpanProblem& spans) {
 Prepared prepare_spread(const PoolProblem& problem, pyops_device /*device*/) {
   const std::optional<SpanProblem> spans = SpanProblem::of(problem);
   if (!spans) return Refusal{SpanProblem::kRefusal};
-  if (greater(problem.input_plane(), problem.output_plane()) * problem.inner >=
-      INT32_MAX / (2 * kSlicesPerThread)) {
-    return Refusal{"an outer slice has 2^28 elements or more"};
-  }
+  if (!SpreadPlan::fits(problem)) return Refusal{SpreadPlan::kRefusal};
   return visit_float(problem.dtype,
                      [&]<class Stored>(Stored) { return spread<Native<Stored>>(problem, *spans); });
 }

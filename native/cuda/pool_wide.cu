@@ -78,20 +78,21 @@ Prepared prepare_for(const PoolProblem& problem, const SpanProblem& spans,
   }
   double taps = 1;
   for (const SpanAxis& axis : spans.axis) taps *= axis.kernel;
-  if (taps > (std::is_integral_v<T> ? 0x1p31 : 0x1p62))
+  if (taps >= (std::is_integral_v<T> ? 0x1p31 : 0x1p62))
     return Refusal{"the window has too many taps to count"};
   if constexpr (std::is_integral_v<T>) {
-    return prepare_sum<IntegerMean<T>, 4>(problem, spans, limits);
+    return prepare_sum<Folded<IntegerAverage<T>>, 4>(problem, spans, limits);
   } else {
     if (problem.reduction == Reduction::kAverage) {
       return prepare_sum<std::conditional_t<kIsHalf<T>, HalfMean<T>, Mean<T>>, 8>(problem, spans,
                                                                                   limits);
     }
     if constexpr (sizeof(T) < sizeof(double)) {
-      if (problem.p <= kLargestPlainExponent)
-        return prepare_sum<PlainNorm<T>, 4>(problem, spans, limits);
+      if (problem.p == 2) return prepare_sum<Folded<Squares<T>>, 4>(problem, spans, limits);
     }
-    return Refusal{"the powers could leave the range of float64"};
+    if (problem.p < kLeastScaledPower || problem.p > std::numeric_limits<float>::max())
+      return Refusal{"p is too far from 1 for float32"};
+    return prepare_sum<Folded<Powers<T>>, 2>(problem, spans, limits);
   }
 }
 

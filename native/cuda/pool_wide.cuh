@@ -73,11 +73,17 @@ __device__ __forceinline__ void store_piece(const WideProblem& problem, const Fo
   constexpr int kLanes = kWords * Fold::kPerWord;
   if constexpr (Fold::kSums) {
     if (problem.pieces > 1) {
-      Pack<typename Fold::Joiner::State, kWords> partials;
+      using Partial = typename Fold::Joiner::State;
+      auto* partials = static_cast<Partial*>(results.values) + position;
+      if constexpr (sizeof(Partial) == sizeof(double)) {
+        Pack<Partial, kWords> pack;
 #pragma unroll
-      for (int w = 0; w < kWords; ++w) partials.at[w] = fold.partial(states[w]);
-      *reinterpret_cast<decltype(partials)*>(
-          static_cast<typename Fold::Joiner::State*>(results.values) + position) = partials;
+        for (int w = 0; w < kWords; ++w) pack.at[w] = fold.partial(states[w]);
+        store_pack(partials, pack);
+      } else {
+#pragma unroll
+        for (int w = 0; w < kWords; ++w) partials[w] = fold.partial(states[w]);
+      }
       return;
     }
   }

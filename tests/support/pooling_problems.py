@@ -41,6 +41,14 @@ def average_problem(pooling, x):
     return Problem("avg_pool", (x,), pooling.keywords(), (pooling.average(x),))
 
 
+def mask_problem(function, pooling, rng):
+    """A dilation or erosion of a mask so even that about half of the windows find nothing."""
+    minimum = function == "min_pool"
+    x = (rng.random(pooling.input_shape) < 1 / pooling.window.tap_count) != minimum
+    expected = Exactly(pooling.take(x, pooling.argmax(x, minimum=minimum)))
+    return Problem(function, (x,), pooling.keywords(), (expected,))
+
+
 def _is_adaptive(pooling):
     return isinstance(pooling.window, AdaptiveWindow)
 
