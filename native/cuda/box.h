@@ -4,6 +4,7 @@
 #include <array>
 #include <optional>
 
+#include "cuda/chunks.h"
 #include "cuda/fast_divide.h"
 
 namespace pyops::cuda {
@@ -14,12 +15,6 @@ inline constexpr int kOuterAxis = 0;
 inline constexpr int kInnerAxis = 4;
 using Extent = std::array<int, kBoxAxes>;
 using Strides = std::array<int64_t, kBoxAxes>;
-
-// The widest load or store.
-inline constexpr int kChunkBytes = 16;
-// The unit in which caches and memory exchange data.
-inline constexpr int kSectorBytes = 32;
-inline constexpr int kLineBytes = 128;
 
 Strides dense_strides(const Extent& shape);
 int64_t volume(const Extent& extent);

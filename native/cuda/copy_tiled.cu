@@ -2,28 +2,13 @@
 #include <algorithm>
 #include <cstdlib>
 
+#include "cuda/chunks.cuh"
 #include "cuda/copy.h"
 #include "cuda/copy_tiling.h"
-#include "cuda/launch.cuh"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
 namespace {
-
-__device__ __forceinline__ void start_chunk_load(int shared, const char* address) {
-#if __CUDA_ARCH__ >= 800
-  const auto target = static_cast<unsigned>(__cvta_generic_to_shared(shared_at<char>(shared)));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(target), "l"(address) : "memory");
-#else
-  *shared_at<uint4>(shared) = *reinterpret_cast<const uint4*>(address);
-#endif
-}
-
-__device__ __forceinline__ void finish_chunk_loads() {
-#if __CUDA_ARCH__ >= 800
-  asm volatile("cp.async.wait_all;" ::: "memory");
-#endif
-}
 
 // The bytes in this many steps, or at least a run's.
 __device__ __forceinline__ int steps_to_bytes(int64_t steps, int stride, int run_bytes) {
@@ -147,7 +132,7 @@ __device__ __forceinline__ void start_loading_runs(const CopyTiling& tiling, con
         if (span.holds(offset + i)) *shared_at<char>(shared + i) = source[offset + i];
       }
     } else {
-      start_chunk_load(shared, source + offset);
+      start_chunk_copy(shared_at<char>(shared), source + offset);
     }
   });
 }
@@ -266,7 +251,7 @@ __global__ void __launch_bounds__(kMostCopyThreads)
   bool ragged = locate_runs(tiling, tiling.destination, destination, [](const Run& run) {
     return (run.begin | run.end) % kChunkBytes != 0;
   });
-  finish_chunk_loads();
+  finish_chunk_copies();
   ragged = __syncthreads_or(ragged) != 0;
   if (tiling.source.bounded) {
     zero_ragged_ends<T>(tiling.source);

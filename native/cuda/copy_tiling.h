@@ -7,11 +7,11 @@
 #pragma once
 
 #include "common/copy_problem.h"
+#include "cuda/chunks.h"
 #include "cuda/fast_divide.h"
 
 namespace pyops::cuda {
 
-inline constexpr int kChunkBytes = 16;
 inline constexpr int kMostCopyThreads = 160;
 
 // Where one run of one tile lies. The block computes these into shared memory.

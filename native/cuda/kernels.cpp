@@ -1,33 +1,13 @@
 #include "cuda/kernels.h"
 
 #include "common/pool_kernels.h"
-#include "cuda/pool.h"
 #include "cuda/pool_long.h"
 
 namespace pyops::cuda {
 
-namespace {
-
-Prepared prepare_gradient(const PoolProblem& problem, pyops_device device) {
-  const std::optional<SmallProblem> small = narrowed(problem);
-  if (!small) return Refusal{"an axis has 2^31 cells or more"};
-  if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device)))
-    return *std::move(launch);
-  if (problem.index_bytes == 0)
-    return Refusal{"the window is unusual, or its stride doesn't divide the input"};
-  return prepare_scatter(problem, *small, device);
-}
-
-}  // namespace
-
 KernelList kernels() {
   KernelList list(/*on_gpu=*/true);
-  add_pool_kernels(list, "tiled",
-                   {.forward = prepare_forward,
-                    .scatter = prepare_gradient,
-                    .gradient_from_input = prepare_retrace,
-                    .average_gradient = prepare_gradient,
-                    .abilities = kAllAbilities & ~kAdaptiveWindows});
+  add_tiled_pooling_kernels(list);
   add_pool_kernels(list, "wide",
                    {.forward = prepare_long_forward,
                     .scatter = prepare_placed_gradient,

@@ -8,6 +8,7 @@ namespace pyops::cuda {
 KernelList kernels();
 
 // One per file of kernels.
+void add_tiled_pooling_kernels(KernelList& list);
 void add_reference_kernels(KernelList& list);
 void add_copying_kernels(KernelList& list);
 void add_sampling_kernels(KernelList& list);

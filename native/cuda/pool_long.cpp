@@ -1,9 +1,7 @@
 #include "cuda/pool_long.h"
 
 namespace pyops::cuda {
-namespace {
 
-// How many windows read a cell, on average.
 double overlap_of(const PoolProblem& problem) {
   double overlap = 1;
   for (const Axis& axis : problem.axis) {
@@ -13,8 +11,6 @@ double overlap_of(const PoolProblem& problem) {
   }
   return overlap;
 }
-
-}  // namespace
 
 Prepared prepare_long_forward(const PoolProblem& problem, pyops_device device) {
   constexpr double kLeastOverlapForPasses = 4;

@@ -9,6 +9,9 @@
 
 namespace pyops::cuda {
 
+// How many windows read a cell, on average.
+double overlap_of(const PoolProblem& problem);
+
 // Forward, by whichever of the next two suits.
 Prepared prepare_long_forward(const PoolProblem& problem, pyops_device device);
 // Window by window.

@@ -85,8 +85,11 @@ struct Max : Maximum {
   }
 
   __device__ Element padding() const {
-    if constexpr (std::is_integral_v<T>) return static_cast<T>(arguments.order.flip);
-    return (kLeast ? 1 : -1) * std::numeric_limits<T>::infinity();
+    if constexpr (std::is_integral_v<T>) {
+      return static_cast<T>(arguments.order.flip);
+    } else {
+      return kLeast ? std::numeric_limits<T>::infinity() : -std::numeric_limits<T>::infinity();
+    }
   }
 
   static __device__ State merge(State first, State later) {

@@ -106,14 +106,6 @@ __device__ __forceinline__ bool add_windows(const ScatterTiling& tiling,
       if (present) values[n] = dy[step.source];
       locator.expect(present);
     });
-    if (tiling.prefetches && first_step + tiling.batch < tiling.padded_steps) {
-      for_each_step([&](int n) {
-        const Shift::Window step = whole(batch[tiling.batch + n].window);
-        if (!is_present(step)) return;
-        prefetch(index + step.source);
-        if (tiling.prefetches > 1) prefetch(dy + step.source);
-      });
-    }
     int sums[kLongBatch] = {};
     for_each_step([&](int n) {
       const Location location = locator.locate(indices[n], batch[n]);

@@ -5,7 +5,6 @@
 #include <utility>
 
 #include "common/dtype.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 namespace {
@@ -182,7 +181,6 @@ class Tiler {
       tiling.radix[a] = FastDivisor(problem_.compact() ? axis.kernel : axis.input);
     }
     tiling.taps = taps_;
-    tiling.prefetches = knob("SP", 0);
     tiling.plane_last = static_cast<uint32_t>(problem_.input_plane() - 1);
     tiling.grid = TileGrid(input_, tile);
     deal(tile, tiling);

@@ -62,7 +62,6 @@ struct ScatterTiling {
   int batch;
   int padded_steps;  // a whole number of batches
   bool overlaps;     // whether windows of different steps may
-  int prefetches;
   int taps;
   uint32_t plane_last;  // the largest plane index
   int seats;

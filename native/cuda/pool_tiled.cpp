@@ -1,0 +1,59 @@
+// The "tiled" pooling kernel: which of its traversals takes which problem, and what it leaves.
+#include "common/pool_kernels.h"
+
+#include "common/dtype.h"
+#include "cuda/kernels.h"
+#include "cuda/pool.h"
+#include "cuda/pool_long.h"
+
+namespace pyops::cuda {
+namespace {
+
+bool accepts(const Prepared& prepared) { return std::holds_alternative<Launch>(prepared); }
+
+// A column reduces all of a window's taps by itself, unless the window is one of the usual ones.
+bool is_too_wide_for_columns(const PoolProblem& problem) {
+  constexpr int64_t kManyTaps = 49;
+  constexpr double kMuchOverlap = 32;
+  const double overlap = overlap_of(problem);
+  if (overlap >= kMuchOverlap) return problem.index_bytes == 0 && problem.tap_count() > kManyTaps;
+  const bool has_vectors = problem.inner * bytes_of(problem.dtype) % kChunkBytes == 0;
+  return overlap < 1.5 ? problem.tap_count() >= (has_vectors ? 9 : kManyTaps)
+                       : has_vectors && overlap < 4 && problem.tap_count() >= kManyTaps;
+}
+
+Prepared prepare_tiled_forward(const PoolProblem& problem, pyops_device device) {
+  if (is_too_wide_for_columns(problem) && accepts(prepare_long_forward(problem, device))) {
+    return Refusal{"the wide kernel is faster on windows this large"};
+  }
+  return prepare_forward(problem, device);
+}
+
+Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device) {
+  const std::optional<SmallProblem> small = narrowed(problem);
+  if (!small) return Refusal{"an axis has 2^31 cells or more"};
+  if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device))) {
+    return *std::move(launch);
+  }
+  if (problem.index_bytes == 0) {
+    return Refusal{"the window is unusual, or its stride doesn't divide the input"};
+  }
+  if (problem.tap_count() >= 9 && overlap_of(problem) <= 1 &&
+      accepts(prepare_placed_gradient(problem, device))) {
+    return Refusal{"the wide kernel is faster where large windows don't overlap"};
+  }
+  return prepare_scatter(problem, *small, device);
+}
+
+}  // namespace
+
+void add_tiled_pooling_kernels(KernelList& list) {
+  add_pool_kernels(list, "tiled",
+                   {.forward = prepare_tiled_forward,
+                    .scatter = prepare_tiled_gradient,
+                    .gradient_from_input = prepare_retrace,
+                    .average_gradient = prepare_tiled_gradient,
+                    .abilities = kAllAbilities & ~kAdaptiveWindows});
+}
+
+}  // namespace pyops::cuda
