@@ -35,7 +35,8 @@ struct KeyOrder {
   uint64_t positive_zero = 0;
 };
 
-KeyOrder order_for_maximum(pyops_dtype dtype);
+// For kMax or kMin.
+KeyOrder key_order(pyops_dtype dtype, Reduction reduction);
 
 // Reduces taps of x to an accumulator. Offsets are in elements, and taps in row-major order.
 struct Gather {
@@ -99,7 +100,7 @@ struct Reducer {
 };
 
 template <SimdLevel>
-Reducer maximum_reducer(const PoolProblem& problem);
+Reducer extreme_reducer(const PoolProblem& problem);
 template <SimdLevel>
 Reducer average_reducer(const PoolProblem& problem);
 

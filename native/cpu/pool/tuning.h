@@ -1,4 +1,4 @@
-// The constants that tune CPU pooling. None changes a maximum, an index or a gradient.
+// The constants that tune CPU pooling. None changes more than the rounding of a sum.
 #pragma once
 
 #include "cpu/pool/tiles.h"
@@ -29,6 +29,12 @@ inline constexpr int64_t kLongestDivisorTable = 2048;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
 
+// Retracing costs as much for a tile's halo as for its cells, so with more halo than this, finding
+// indices and scattering is faster.
+inline constexpr int64_t kMostRetracedCellsPerElement = 3;
+// A window with its padding. Larger ones are mostly halo, and could overflow the tile's layout.
+inline constexpr double kMostRetracedFootprint = 4096;
+
 // A job that moves less is likely in a cache already, where prefetching only costs.
 inline constexpr int64_t kLeastPrefetchedBytes = 2 << 20;
 // Scratch for one call of a loop. Runs too short for the loop to follow are prefetched between
@@ -58,6 +64,7 @@ inline constexpr double kGatheredTap = 1.8;   // loading and encoding a vector o
 inline constexpr double kScratchTap = 0.8;    // loading a vector of scratch, seldom aligned
 inline constexpr double kStore = 1;
 inline constexpr double kScatteredWindow = 2;
+inline constexpr double kRetracedTap = 3;  // a vector, there and back
 // Scratch beyond this leaves L1, and each of its bytes costs more at each visit.
 inline constexpr double kNearBytes = 32 << 10;
 inline constexpr double kFarByte = 0.01;

@@ -1,51 +1,11 @@
-// The reducers that keep the greatest key, with or without its position. Dtypes of one size share
-// their code, and differ only in a KeyOrder.
+// The reducers that keep the greatest key, with or without its position. Maxima, minima and dtypes
+// of one size share their code, and differ only in a KeyOrder.
 #include "cpu/pool/repair.h"
+#include "cpu/simd/pool_keys.h"
 #include "cpu/simd/pool_reduce.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
-
-template <class Bits, int kCount>
-class KeyCoder {
- public:
-  using Lanes = Vector<Bits, kCount>;
-
-  explicit KeyCoder(const pool::KeyOrder& order)
-      : flip_(all(order.flip)),
-        negative_flip_(all(order.negative_flip)),
-        offset_(all(order.offset)),
-        largest_(all(kMayBeFloat ? order.first_nan : order.largest_byte)),
-        negative_zero_(all(order.negative_zero)),
-        positive_zero_(all(order.positive_zero)) {}
-
-  [[nodiscard]] Lanes encode(Lanes bits) const {
-    if constexpr (!kMayBeFloat) return lane_min(bits, largest_) ^ flip_;
-    return (flip_negatives(bits) ^ flip_) - offset_;
-  }
-
-  [[nodiscard]] Lanes decode(Lanes keys) const {
-    if constexpr (!kMayBeFloat) return keys ^ flip_;
-    return flip_negatives((keys + offset_) ^ flip_);
-  }
-
-  [[nodiscard]] Lanes merge_ties(Lanes keys) const {
-    if constexpr (!kMayBeFloat) return keys;
-    return keys == negative_zero_ ? positive_zero_ : lane_min(keys, largest_);
-  }
-
- private:
-  static constexpr bool kMayBeFloat = sizeof(Bits) > 1;
-
-  static Lanes all(uint64_t value) { return splat<Lanes>(static_cast<Bits>(value)); }
-
-  [[nodiscard]] Lanes flip_negatives(Lanes bits) const {
-    const auto negative = as_lanes<std::make_signed_t<Bits>>(bits) >> (8 * sizeof(Bits) - 1);
-    return bits ^ (bit_cast<Lanes>(negative) & negative_flip_);
-  }
-
-  Lanes flip_, negative_flip_, offset_, largest_, negative_zero_, positive_zero_;
-};
 
 // The accumulator is the key.
 template <class Bits>
@@ -244,8 +204,8 @@ pool::Reducer greatest_key_reducer(const PoolProblem& problem, const pool::KeyOr
 namespace pyops::cpu::pool {
 
 template <>
-Reducer maximum_reducer<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
-  return PYOPS_LEVEL::greatest_key_reducer(problem, order_for_maximum(problem.dtype));
+Reducer extreme_reducer<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
+  return PYOPS_LEVEL::greatest_key_reducer(problem, key_order(problem.dtype, problem.reduction));
 }
 
 }  // namespace pyops::cpu::pool
