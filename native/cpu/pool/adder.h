@@ -2,6 +2,7 @@
 // SIMD level.
 #pragma once
 
+#include "common/dtype.h"
 #include "cpu/pool/walk.h"
 #include "cpu/simd_level.h"
 
@@ -65,7 +66,18 @@ struct Batch {
 // A beat of `add` is this many windows, and one of the other loops is a vector.
 inline constexpr int kWindowsPerBeat = 8;
 
+// What a window does to a cell that an earlier one named too.
+enum class Overlap : uint8_t { kAdds, kOverwrites };
+
+// Overwriting moves bits, whatever they mean.
+template <class Visit>
+auto visit_scattered(pyops_dtype dtype, Overlap overlap, const Visit& visit) {
+  if (overlap == Overlap::kAdds) return visit_summable(dtype, visit);
+  return visit_unsigned(bytes_of(dtype), visit);
+}
+
 struct Adder {
+  Overlap overlap = Overlap::kAdds;
   int aimed_lanes = 0;
   int finished_lanes = 0;
   int sum_bytes = 0;
@@ -78,6 +90,6 @@ struct Adder {
 };
 
 template <SimdLevel>
-Adder gradient_adder(const PoolProblem& problem);
+Adder adder_for(const PoolProblem& problem, Overlap overlap);
 
 }  // namespace pyops::cpu::pool

@@ -51,9 +51,9 @@ class ChunkReducer {
     // Long windows are mostly contiguous, so what follows in memory comes next.
     const Lookahead ahead(x_ + (offsets_[listed_ - 1] + count) * element_bytes_,
                           int64_t{reducer_.gathered_lanes} * element_bytes_);
-    needs_repair_ |= reducer_.gather(
-        {x_, totals_ + bytes_, &reducer_.order, listed_, offsets_.data(), tags_.data()},
-        {.run = count, .ahead = ahead});
+    needs_repair_ |=
+        reducer_.gather({x_, totals_ + bytes_, &reducer_, listed_, offsets_.data(), tags_.data()},
+                        {.run = count, .ahead = ahead});
     merge(reducer_, {.taps = 2, .tap_pitch = bytes_}, bytes_, totals_, totals_);
     listed_ = 0;
   }

@@ -68,7 +68,7 @@ class ForwardWorker {
     if (product(cells.count) <= 2 * problem_.tap_count() * product(windows.count)) {
       prefetcher_.add(call_.data[0], bytes, input_shape(problem_), cells);
     }
-    prefetcher_.add(call_.data[1], bytes, output_shape(problem_), windows);
+    prefetcher_.add(call_.data[1], reducer_.result_bytes, output_shape(problem_), windows);
     if (reducer_.locate != nullptr) {
       prefetcher_.add(call_.data[2], problem_.index_bytes, output_shape(problem_), windows);
     }
@@ -95,8 +95,10 @@ class ForwardWorker {
     gather(windows);
     for (const PlannedPass& planned : plan_.passes) {
       char* const result = held_ - kPassSlideBytes;
+      Pass pass = planned.pass;
+      if (!planned.spans.empty()) pass.spans = planned.spans.data();
       in_bursts(planned.walk, 1, reducer_.vector_bytes, 1,
-                [&](const Block& block) { reducer_.pass(planned.pass, block, held_, result); });
+                [&](const Block& block) { reducer_.pass(pass, block, held_, result); });
       held_ = result;
     }
   }
@@ -126,7 +128,8 @@ class ForwardWorker {
     for (int a = plan_.gathered_axes; a < kSpatialAxes; ++a) {
       const int dim = dim_of(a);
       target[dim] = cells.first[dim] - problem_.axis[a].start(windows.first[dim]);
-      padded[dim] = cells.count[dim] < span_of(problem_.axis[a], windows.count[dim]);
+      padded[dim] = !problem_.axis[a].adaptive &&
+                    cells.count[dim] < span_of(problem_.axis[a], windows.count[dim]);
     }
     clear_padding(padded, {target, cells.count});
 
@@ -139,7 +142,7 @@ class ForwardWorker {
         source.count[dim] = part.count[dim];
         source_pitch[dim] *= part.count[dim] > 1 ? problem_.axis[a].stride : 1;
       }
-      const Gather job{call_.data[0],       held_,           &reducer_.order, list_taps(part),
+      const Gather job{call_.data[0],       held_,           &reducer_, list_taps(part),
                        tap_offsets_.data(), tap_tags_.data()};
       const Walk walk({dot(target, gathered_pitch_), dot(source.first, x_pitch_)}, source.count,
                       gathered_pitch_, source_pitch);
@@ -201,14 +204,18 @@ class ForwardWorker {
   // From scratch to a part of the tile's windows in an output.
   [[nodiscard]] Walk walk_out(const Box& windows, const Box& part) const {
     const Dims& held_pitch = plan_.reduced_pitch;
-    const Place origin{dot(part.first, held_pitch) - dot(windows.first, held_pitch),
-                       dot(part.first, y_pitch_), 0,
-                       plan_.last_tap_cell + dot(part.first, plan_.cell_pitch)};
+    Place origin{dot(part.first, held_pitch) - dot(windows.first, held_pitch),
+                 dot(part.first, y_pitch_), 0, plan_.last_tap_cell};
+    Dims cell_pitch = plan_.cell_pitch;
+    for (int a = 0; a < kSpatialAxes && cell_pitch[kColumn] != 0; ++a) {
+      origin.cell += problem_.axis[a].start(part.first[dim_of(a)]) * cell_pitch[dim_of(a)];
+      cell_pitch[dim_of(a)] *= problem_.axis[a].stride;
+    }
     if (plan_.table_pitch[kChannel] == 0) return {origin, part.count, held_pitch, y_pitch_};
     Walk walk(origin, part.count[kChannel]);
     for (int dim = kColumn; dim >= 0; --dim) {
       // The table holds the cells along a row.
-      const int64_t cells = dim == kColumn ? 0 : plan_.cell_pitch[dim];
+      const int64_t cells = dim == kColumn ? 0 : cell_pitch[dim];
       walk.repeat(
           {part.count[dim], {held_pitch[dim], y_pitch_[dim], plan_.table_pitch[dim], cells}});
     }
@@ -220,13 +227,15 @@ class ForwardWorker {
     job.scratch = held_;
     job.index = call_.data[2];
     job.column_cells = plan_.column_cells.data();
-    in_bursts(walk_out(windows, windows), reducer_.accumulator_bytes, reducer_.vector_bytes / 4, 1,
-              [&](const Block& block) { reducer_.locate(job, block); });
+    for_each_alike_part(problem_, plan_.located_axes, windows, [&](const Box& part) {
+      in_bursts(walk_out(windows, part), reducer_.accumulator_bytes, reducer_.vector_bytes / 4, 1,
+                [&](const Block& block) { reducer_.locate(job, block); });
+    });
   }
 
   void finish(const Box& windows) {
     for_each_alike_part(problem_, plan_.divisor_axes, windows, [&](const Box& part) {
-      Finish job{held_, call_.data[1], &reducer_.order, 1, plan_.divisors.data()};
+      Finish job{held_, call_.data[1], &reducer_, 1, plan_.divisors.data()};
       for (int a = 0; a < plan_.divisor_axes; ++a) {
         job.divisor *= static_cast<double>(
             problem_.axis[a].divisor(part.first[dim_of(a)], problem_.count_include_pad));
@@ -265,12 +274,17 @@ void forward(const ForwardPlan& plan, const Call& call) {
 
 }  // namespace
 
-Prepared prepare_forward(const PoolProblem& problem, const Reducer& reducer) {
-  const auto planned = plan_forward(problem, reducer);
-  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
-  const auto& plan = std::get<ForwardPlan>(planned);
-  return Launch{[plan](const Call& call) { forward(plan, call); },
-                plan.pieces > 1 ? plan.grid.size() * plan.pieces * plan.piece_bytes : 0};
+Prepared prepare_forward(const PoolProblem& problem, const std::vector<Reducer>& reducers) {
+  Refusal refusal{"its sums would be too wide for a vector's lanes"};
+  for (const Reducer& reducer : reducers) {
+    const auto planned = plan_forward(problem, reducer);
+    if (const auto* plan = std::get_if<ForwardPlan>(&planned)) {
+      return Launch{[plan = *plan](const Call& call) { forward(plan, call); },
+                    plan->pieces > 1 ? plan->grid.size() * plan->pieces * plan->piece_bytes : 0};
+    }
+    refusal = std::get<Refusal>(planned);
+  }
+  return refusal;
 }
 
 }  // namespace pyops::cpu::pool

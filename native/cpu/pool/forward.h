@@ -5,6 +5,7 @@
 
 namespace pyops::cpu::pool {
 
-Prepared prepare_forward(const PoolProblem& problem, const Reducer& reducer);
+// With the first of the reducers that can do it.
+Prepared prepare_forward(const PoolProblem& problem, const std::vector<Reducer>& reducers);
 
 }  // namespace pyops::cpu::pool

@@ -23,9 +23,17 @@ PlannedPass plan_pass(const PoolProblem& problem, const Reducer& reducer, const 
   const int64_t items = greater<int64_t>(shape.picked, 1);
   const int64_t run = items * item;
   Walk walk({}, run);
-  walk.repeat({ceil_div(shape.items_out, items), {run, run * shape.stride, run}});
+  std::vector<Span> spans;
+  if (const Axis& axis = problem.axis[shape.axis]; axis.adaptive) {
+    for (int64_t window = 0; window < axis.output; ++window) {
+      spans.push_back({axis.start(window) * item, axis.taps(window).end < axis.kernel});
+    }
+    walk.repeat({axis.output, {.scratch = item, .cell = 1}});
+  } else {
+    walk.repeat({ceil_div(shape.items_out, items), {run, run * shape.stride, run}});
+  }
   walk.repeat({shape.lines, {shape.items_held * item, shape.items_in * item}});
-  return {pass, walk};
+  return {pass, walk, spans};
 }
 
 // False if one window doesn't fit in scratch.
@@ -131,13 +139,13 @@ bool plan_indices(ForwardPlan& plan) {
     plan.locate.weight[a] = static_cast<uint32_t>(weight) - counted;
     counted = static_cast<uint32_t>(weight) << tag_bits(axis);
     plan.last_tap_cell += (axis.kernel - 1) * weight;
-    if (problem.compact()) continue;
-    plan.last_tap_cell += axis.start(0) * cells[dim];
-    plan.cell_pitch[dim] = axis.stride * cells[dim];
+    if (!problem.compact()) plan.cell_pitch[dim] = cells[dim];
+    const bool is_tabled = dim == kColumn && plan.tile[dim] == axis.output;
+    if (axis.adaptive && !is_tabled) plan.located_axes = greater(plan.located_axes, a + 1);
   }
   if (!problem.compact()) {
     plan.column_cells = plan_table<int32_t>(
-        plan, kColumn, [&](const Dims& at) { return at[kColumn] * width.stride; });
+        plan, kColumn, [&](const Dims& at) { return width.start(at[kColumn]) - width.start(0); });
   }
   return true;
 }
@@ -149,6 +157,9 @@ std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
   if (reducer.locate != nullptr && tag_shift(problem, -1) > reducer.most_tag_bits) {
     return Refusal{"the window has too many taps to tag"};
   }
+  double taps = 1;
+  for (const Axis& axis : problem.axis) taps *= static_cast<double>(axis.kernel);
+  if (taps > reducer.most_taps) return Refusal{"the window has too many taps for an exact sum"};
   ForwardPlan plan;
   plan.problem = problem;
   plan.reducer = reducer;

@@ -20,6 +20,7 @@ inline constexpr int64_t kOverrunBytes = 256;
 struct PlannedPass {
   Pass pass;
   Walk walk;
+  std::vector<Span> spans;  // of adaptive windows
 };
 
 struct ForwardPlan {
@@ -47,8 +48,9 @@ struct ForwardPlan {
   std::vector<int32_t> column_cells;  // from the row's first window to each
 
   Locate locate{};            // without its pointers
-  Dims cell_pitch{};          // of the index from window to window
-  int64_t last_tap_cell = 0;  // the index of the first window's last tap
+  Dims cell_pitch{};          // of the index from cell to cell; zero for a compact one
+  int64_t last_tap_cell = 0;  // from a window's first tap to its last
+  int located_axes = 0;       // on these, indices are found for each part of a tile
 };
 
 std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem, const Reducer& reducer);

@@ -5,38 +5,60 @@
 #include "cpu/pool/forward.h"
 #include "cpu/pool/retrace.h"
 #include "cpu/pool/scatter.h"
+#include "cpu/pool/spread.h"
+#include "cpu/pool/take.h"
 
 namespace pyops::cpu {
 namespace {
 
-template <SimdLevel kLevel>
-Prepared forward(const PoolProblem& problem) {
-  return pool::prepare_forward(problem, problem.reduction == Reduction::kAverage
-                                            ? pool::average_reducer<kLevel>(problem)
-                                            : pool::extreme_reducer<kLevel>(problem));
-}
+using namespace pool;
 
 template <SimdLevel kLevel>
+Prepared forward(const PoolProblem& problem) {
+  if (problem.selects()) return prepare_forward(problem, {extreme_reducer<kLevel>(problem)});
+  return prepare_forward(problem, problem.reduction == Reduction::kAverage
+                                      ? average_reducers<kLevel>(problem.dtype)
+                                      : lp_reducers<kLevel>(problem, LpResult::kNorm));
+}
+
+template <SimdLevel kLevel, Overlap kOverlap>
 Prepared scatter(const PoolProblem& problem) {
-  return pool::prepare_scatter(problem, pool::gradient_adder<kLevel>(problem));
+  return prepare_scatter(problem, adder_for<kLevel>(problem, kOverlap));
 }
 
 template <SimdLevel kLevel>
 Prepared retrace(const PoolProblem& problem) {
-  return pool::prepare_retrace(problem, pool::retracer_for<kLevel>(problem.dtype));
+  return prepare_retrace(problem, retracer_for<kLevel>(problem.dtype));
+}
+
+template <SimdLevel kLevel>
+Prepared average_gradient(const PoolProblem& problem) {
+  return prepare_average_gradient(problem, gradient_spreaders<kLevel>(problem));
+}
+
+template <SimdLevel kLevel>
+Prepared lp_gradient(const PoolProblem& problem) {
+  Prepared slopes = prepare_forward(problem, lp_reducers<kLevel>(problem, LpResult::kSlope));
+  if (std::holds_alternative<Refusal>(slopes)) return slopes;
+  return prepare_lp_gradient(problem, std::get<Launch>(slopes),
+                             gradient_spreaders<kLevel>(problem));
 }
 
 }  // namespace
 
 void add_tiled_pool_kernels(KernelList& list) {
   for_each_simd_level([&]<SimdLevel kLevel>() {
-    add_pool_kernels(
-        list, name_of(kLevel),
-        {.forward = if_supported(kLevel, forward<kLevel>),
- .scatter = if_supported(kLevel, scatter<kLevel>),
- .gradient_from_input = if_supported(kLevel, retrace<kLevel>),
- .abilities = kMaxima | kMinima | kPositions | kAverages});
+    add_pool_kernels(list, name_of(kLevel),
+                     {.forward = if_supported(kLevel, forward<kLevel>),
+                      .scatter = if_supported(kLevel, scatter<kLevel, Overlap::kAdds>),
+                      .gradient_from_input = if_supported(kLevel, retrace<kLevel>),
+                      .average_gradient = if_supported(kLevel, average_gradient<kLevel>),
+                      .lp_gradient = if_supported(kLevel, lp_gradient<kLevel>),
+                      .unpool = if_supported(kLevel, scatter<kLevel, Overlap::kOverwrites>),
+                      .abilities = kAllAbilities});
   });
+  add_pool_kernels(list, "scalar",
+                   {.unpool_gradient = prepare_unpool_gradient, .take = prepare_take});
 }
 
 }  // namespace pyops::cpu

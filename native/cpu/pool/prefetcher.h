@@ -44,7 +44,7 @@ class Prefetcher {
 
   Lookahead take_across_runs(int64_t due, int64_t beats);
 
-  std::array<Region, 3> regions_;  // NOLINT(*-member-init): `add` fills them
+  std::array<Region, 4> regions_;  // NOLINT(*-member-init): `add` fills them
   int region_count_ = 0;
   int current_ = 0;
   // With nothing to fetch, loops keep asking for a line that is there already.

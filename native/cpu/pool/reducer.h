@@ -4,6 +4,8 @@
 // accumulator that changes nothing, because padding is filled with them.
 #pragma once
 
+#include <vector>
+
 #include "cpu/pool/walk.h"
 #include "cpu/simd_level.h"
 
@@ -38,14 +40,22 @@ struct KeyOrder {
 // For kMax or kMin.
 KeyOrder key_order(pyops_dtype dtype, Reduction reduction);
 
+struct Reducer;
+
 // Reduces taps of x to an accumulator. Offsets are in elements, and taps in row-major order.
 struct Gather {
   const void* x;
   void* scratch;
-  const KeyOrder* order;
+  const Reducer* reducer;
   int64_t taps;
   const int64_t* offsets;
   const uint32_t* tags;
+};
+
+// An adaptive window within a line of scratch.
+struct Span {
+  int64_t offset;
+  bool lacks_last_tap;
 };
 
 // Reduces evenly spaced accumulators to one. Offsets are in bytes, with `operand` the source. Runs
@@ -58,13 +68,15 @@ struct Pass {
   // bytes are kept.
   bool picks = false;
   std::array<uint8_t, 32> picked{};
+  // If not null, a row is one adaptive window, and its `cell` says which.
+  const Span* spans = nullptr;
 };
 
 // Turns accumulators into y. Offsets are in elements.
 struct Finish {
   const void* scratch;
   void* y;
-  const KeyOrder* order;
+  const Reducer* reducer;
   // An average's divisor is the product of these two.
   double divisor;
   const float* divisors;  // a table
@@ -83,12 +95,15 @@ struct Locate {
 struct Reducer {
   int vector_bytes = 0;
   int accumulator_bytes = 0;
+  int result_bytes = 0;
   int gathered_lanes = 0;
   bool can_pick = false;
   bool idempotent = false;            // a tap may be counted twice
   int64_t longest_chain = INT64_MAX;  // of roundings, for the result to be accurate
+  double most_taps = std::numeric_limits<double>::infinity();
   int most_tag_bits = 0;
   KeyOrder order;
+  double p = 0;  // of an Lp norm
 
   // A loop's beats are its vectors, and for `gather` each tap of those.
   // `gather` and `finish` return whether the tile needs `repair` afterwards.
@@ -101,7 +116,16 @@ struct Reducer {
 
 template <SimdLevel>
 Reducer extreme_reducer(const PoolProblem& problem);
+
+// These give the fastest first, and none if no vector type is wide enough.
 template <SimdLevel>
-Reducer average_reducer(const PoolProblem& problem);
+std::vector<Reducer> average_reducers(pyops_dtype dtype);
+
+// A window gives its element x the gradient dy * slope * sign(x) * abs(x)^(p - 1). Slopes are
+// float64.
+enum class LpResult : uint8_t { kNorm, kSlope };
+
+template <SimdLevel>
+std::vector<Reducer> lp_reducers(const PoolProblem& problem, LpResult result);
 
 }  // namespace pyops::cpu::pool

@@ -72,8 +72,8 @@ class RetraceWorker {
         problem_(plan.problem),
         loops_(plan.retracer),
         layout_(plan.layout),
-        call_(call),
-        cells_(scratch_.data() + layout_.margin) {
+        call_(call) {
+    cells_ = scratch_.data() + layout_.margin;
     std::memset(scratch_.data(), 0, layout_.margin * sizeof(uint32_t));
   }
 
@@ -177,11 +177,11 @@ Estimate estimate(const PoolProblem& problem, int lanes, const Dims& tile) {
   double taps = 0;
   for (const Axis& axis : problem.axis) taps += static_cast<double>(axis.kernel);
   const int element_bytes = bytes_of(problem.dtype);
-  const double cycles =
-      cost::kTile + static_cast<double>(layout.cells) / lanes * taps * cost::kRetracedTap +
-      2 * layout.legs * bytes * cost::far_share(bytes) * cost::kFarByte +
-      cost::of_traffic(3 * static_cast<double>(product(tile) * element_bytes)) +
-      cost::of_runs(tile, input_shape(problem), 3 * element_bytes);
+  const double cycles = cost::kTile +
+                        static_cast<double>(layout.cells) / lanes * taps * cost::kRetracedTap +
+                        2 * layout.legs * bytes * cost::far_share(bytes) * cost::kFarByte +
+                        cost::of_traffic(3 * static_cast<double>(product(tile) * element_bytes)) +
+                        cost::of_runs(tile, input_shape(problem), 3 * element_bytes);
   return {cycles, layout.bytes() <= kScratchBytes};
 }
 

@@ -43,6 +43,8 @@ class Route {
       if (a < gathered_axes_) {
         taps *= static_cast<double>(axis.kernel);
       } else {
+        // A pass works in place, so it can't have more windows than cells.
+        if (axis.adaptive && (a < kSpatialAxes - 1 || axis.output > axis.input)) return false;
         chain += static_cast<double>(axis.kernel - 1);
         footprint *= static_cast<double>(greater(axis.extent(), axis.stride));
       }
@@ -53,8 +55,10 @@ class Route {
 
   [[nodiscard]] Dims gathered_shape(Dims tile) const {
     for (int a = gathered_axes_; a < kSpatialAxes; ++a) {
-      tile[dim_of(a)] = span_of(problem_.axis[a], tile[dim_of(a)]);
+      const Axis& axis = problem_.axis[a];
+      tile[dim_of(a)] = axis.adaptive ? axis.input : span_of(axis, tile[dim_of(a)]);
     }
+    if (has_adaptive_pass()) return tile;
     // Rows of whole strides let one loop run on from row to row.
     const int64_t stride = problem_.axis[2].stride;
     if (gathered_axes_ < kSpatialAxes &&
@@ -71,6 +75,12 @@ class Route {
     for (int a = gathered_axes_; a < kSpatialAxes; ++a) {
       const Axis& axis = problem_.axis[a];
       if (axis.kernel == 1 && axis.stride == 1) continue;
+      if (axis.adaptive) {
+        held[kColumn] = axis.output;
+        visit(PassShape{a, axis.kernel, 1, axis.stride, held[kChannel] * reducer_.accumulator_bytes,
+                        product(held, 0, kColumn), axis.input, axis.output, axis.output, 0});
+        continue;
+      }
       int64_t covered = 1;
       do {
         const auto [taps, spacing] = next_round(axis, covered);
@@ -88,6 +98,10 @@ class Route {
   }
 
   [[nodiscard]] Estimate estimate(const Dims& tile) const {
+    if (has_adaptive_pass() &&
+        (tile[kColumn] < problem_.axis[2].output || problem_.axis[2].input > kScratchBytes)) {
+      return {std::numeric_limits<double>::infinity(), false};
+    }
     const auto real = [](int64_t count) { return static_cast<double>(count); };
     const int64_t scratch_bytes = product(gathered_shape(tile)) * reducer_.accumulator_bytes;
     const double far_share = cost::far_share(real(scratch_bytes));
@@ -96,6 +110,7 @@ class Route {
     Dims cells = tile;
     Dims gathered = tile;
     int64_t taps = 1;
+    int64_t parts = 1;
     for (int a = 0; a < kSpatialAxes; ++a) {
       const Axis& axis = problem_.axis[a];
       const int dim = dim_of(a);
@@ -103,6 +118,7 @@ class Route {
       if (a < gathered_axes_) {
         cells[dim] = lesser(cells[dim], tile[dim] * axis.kernel);
         taps *= axis.kernel;
+        if (axis.adaptive) parts *= tile[dim];
       } else {
         gathered[dim] = cells[dim];
       }
@@ -114,7 +130,7 @@ class Route {
     };
     const double widening =
         real(reducer_.gathered_lanes * int64_t{reducer_.accumulator_bytes}) / reducer_.vector_bytes;
-    double cycles = cost::kTile;
+    double cycles = cost::kTile + real(parts - 1) * cost::kPart;
     cycles += loop(gathered, gathered_axes_ == kSpatialAxes && problem_.axis[2].stride > 1,
                    widening * (real(taps) * cost::kGatheredTap + store));
     cycles += loop(tile, false, widening * store);
@@ -137,6 +153,11 @@ class Route {
   }
 
  private:
+  // Such a pass takes whole rows.
+  [[nodiscard]] bool has_adaptive_pass() const {
+    return gathered_axes_ < kSpatialAxes && problem_.axis[2].adaptive;
+  }
+
   // The taps and their spacing that extend a reduction of `covered` taps towards the whole window.
   [[nodiscard]] std::pair<int64_t, int64_t> next_round(const Axis& axis, int64_t covered) const {
     if (!reducer_.idempotent || axis.kernel <= kMostDirectTaps * axis.stride) {

@@ -178,7 +178,8 @@ void scatter(const ScatterPlan& plan, const Call& call) {
       call.threads, plan.grid.size() * plan.problem.axis[0].input, plan.moved_bytes,
       [&](int64_t begin, int64_t end) { added += ScatterWorker(plan, call).run(begin, end); });
   // A window that no tile took has an index that is bad, or far from the window.
-  if (added != plan.problem.output_count()) scatter_anywhere(plan.problem, call);
+  if (added != plan.problem.output_count())
+    scatter_anywhere(plan.problem, call, plan.adder.overlap);
 }
 
 }  // namespace

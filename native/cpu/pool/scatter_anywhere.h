@@ -1,11 +1,10 @@
-// The max gradient for indices that may point anywhere, without workspace. It records bad ones.
+// Scattering for indices that may point anywhere, without workspace. It records bad ones.
 #pragma once
 
-#include "common/kernel.h"
-#include "common/pool_problem.h"
+#include "cpu/pool/adder.h"
 
 namespace pyops::cpu::pool {
 
-void scatter_anywhere(const PoolProblem& problem, const Call& call);
+void scatter_anywhere(const PoolProblem& problem, const Call& call, Overlap overlap);
 
 }  // namespace pyops::cpu::pool

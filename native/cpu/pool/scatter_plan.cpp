@@ -2,6 +2,7 @@
 
 #include "common/dtype.h"
 #include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
 
 namespace pyops::cpu::pool {
 namespace {
@@ -12,9 +13,7 @@ constexpr int64_t kLargestOffset = int64_t{1} << 30;
 // The most windows that reach a tile in one step along the depth.
 Dims windows_reaching(const PoolProblem& problem, Dims tile) {
   for (int a = 1; a < kSpatialAxes; ++a) {
-    const Axis& axis = problem.axis[a];
-    int64_t& count = tile[dim_of(a)];
-    count = lesser(ceil_div(count + axis.extent() - 1, axis.stride), axis.output);
+    tile[dim_of(a)] = most_windows_over(problem.axis[a], tile[dim_of(a)]);
   }
   return tile;
 }
@@ -120,9 +119,8 @@ std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, cons
   plan_aim(plan);
   plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
                      problem.output_count() * problem.index_bytes;
-  plan.streams = plan.moved_bytes >= kLeastStreamedBytes &&
-                 run_length(choice->tile, input_shape(problem)) * bytes_of(problem.dtype) >=
-                     kLeastStreamedRunBytes;
+  plan.streams = should_stream(
+      plan.moved_bytes, run_length(choice->tile, input_shape(problem)) * bytes_of(problem.dtype));
   return plan;
 }
 

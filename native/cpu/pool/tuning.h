@@ -29,9 +29,16 @@ inline constexpr int64_t kLongestDivisorTable = 2048;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
 
+// Bounds a plan's tables for spreading along one axis, at about 18 MiB.
+inline constexpr double kMostRecipeTerms = 1 << 17;
+// A tile this long loses little by being cut to whole strides.
+inline constexpr int64_t kLeastStridesPerTile = 8;
+// The unpool gradient keeps marks for this many outer slices, which bounds its threads.
+inline constexpr int64_t kMarkedSlices = 64;
+
 // Retracing costs as much for a tile's halo as for its cells, so with more halo than this, finding
 // indices and scattering is faster.
-inline constexpr int64_t kMostRetracedCellsPerElement = 3;
+inline constexpr int64_t kMostRetracedCellsPerElement = 2;
 // A window with its padding. Larger ones are mostly halo, and could overflow the tile's layout.
 inline constexpr double kMostRetracedFootprint = 4096;
 
@@ -46,6 +53,10 @@ inline constexpr int64_t kBurstBytes = 4 << 10;
 inline constexpr int64_t kLeastStreamedBytes = 16 << 20;
 inline constexpr int64_t kLeastStreamedRunBytes = 1024;
 
+inline bool should_stream(int64_t moved_bytes, int64_t run_bytes) {
+  return moved_bytes >= kLeastStreamedBytes && run_bytes >= kLeastStreamedRunBytes;
+}
+
 // Sums written out by one call of a loop: few enough for its prefetches to follow one run, and
 // enough that few streamed lines are cut.
 inline constexpr int64_t kFinishedSums = 2048;
@@ -54,6 +65,7 @@ inline constexpr int64_t kFinishedSums = 2048;
 namespace cost {
 
 inline constexpr double kTile = 400;  // finding a tile's bounds and starting its loops
+inline constexpr double kPart = 100;  // listing the taps of an adaptive window
 inline constexpr double kRun = 2;     // starting the loop over a contiguous run
 inline constexpr double kSeek = 30;   // a jump to another part of an operand
 // The start of each run is prefetched in a burst, which doesn't overlap with computing.

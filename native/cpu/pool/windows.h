@@ -1,6 +1,8 @@
 // Where windows lie along an axis, as the tiled traversals ask it.
 #pragma once
 
+#include <utility>
+
 #include "cpu/pool/tiles.h"
 
 namespace pyops::cpu::pool {
@@ -10,13 +12,35 @@ inline int64_t span_of(const Axis& axis, int64_t windows) {
   return (windows - 1) * axis.stride + axis.extent();
 }
 
+// The most windows whose extent meets so many neighbouring cells.
+inline int64_t most_windows_over(const Axis& axis, int64_t cells) {
+  return lesser(axis.adaptive ? floor_of_ratio(cells, axis.output, axis.input) + 2
+                              : ceil_div(cells + axis.extent() - 1, axis.stride),
+                axis.output);
+}
+
+// The same problem, with the last axes made one where a single window is just all of each.
+inline PoolProblem with_whole_axes_merged(PoolProblem problem) {
+  const auto is_whole = [](const Axis& axis) {
+    return axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 &&
+           axis.pad_before == 0;
+  };
+  auto& [depth, height, width] = problem.axis;
+  for (int merged = 1; merged < kSpatialAxes && is_whole(height) && is_whole(width); ++merged) {
+    const int64_t cells = height.input * width.input;
+    width = {.input = cells, .kernel = cells, .stride = cells};
+    height = std::exchange(depth, Axis{});
+  }
+  return problem;
+}
+
 // The box of x that a box of windows spans.
 inline Box cells_under(const PoolProblem& problem, Box box) {
   for (int a = 0; a < kSpatialAxes; ++a) {
     const Axis& axis = problem.axis[a];
     int64_t& first = box.first[dim_of(a)];
     int64_t& count = box.count[dim_of(a)];
-    const int64_t end = lesser(axis.start(first) + span_of(axis, count), axis.input);
+    const int64_t end = lesser(axis.stop(first + count - 1), axis.input);
     first = greater<int64_t>(axis.start(first), 0);
     count = end - first;
   }
@@ -37,6 +61,7 @@ inline Box windows_over(const PoolProblem& problem, Box box) {
 
 // How many windows from this one on are known to have the same taps on the input.
 inline int64_t alike_windows(const Axis& axis, int64_t window, int64_t most) {
+  if (axis.adaptive) return 1;
   const int64_t room = axis.input - axis.extent() - axis.start(window);
   if (axis.start(window) < 0 || room < 0) return 1;
   return (most - 1) * axis.stride <= room ? most : room / axis.stride + 1;

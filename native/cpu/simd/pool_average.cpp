@@ -1,102 +1,107 @@
-// The reducer that averages floats.
+// The reducers that average.
+#include <limits>
+
 #include "cpu/pool/repair.h"
-#include "cpu/simd/pool_reduce.h"
+#include "cpu/simd/pool_sums.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
 
-// The roundings in a row that float32 sums may take. Each errs by up to 2^-24 of the magnitudes: 32
-// stay under 2e-6, and 512 far under the last place of a 16-bit float.
-template <class T>
-constexpr int64_t kLongestFloatChain = sizeof(T) == sizeof(float) ? 32 : 512;
-
 template <class Sum>
-struct Add {
-  using Lanes = Vector<Sum>;
-  explicit Add(const pool::Pass& /*pass*/) {}
-  Lanes operator()(Lanes earlier, Lanes later) const { return earlier + later; }
-};
+Vector<Sum> quotients(const pool::Finish& job, Place at) {
+  const auto tabled = load<Vector<float, kLanes<Sum>>>(job.divisors + at.table);
+  return load<Vector<Sum>>(static_cast<const Sum*>(job.scratch) + at.scratch) /
+         (convert<Sum>(tabled) * static_cast<Sum>(job.divisor));
+}
 
-// The accumulator is a Sum.
 template <class T, class Sum>
-class Average {
- public:
-  using Source = T;
-  static constexpr int kCount = kLanes<Wide<T>>;
-  // NOLINTNEXTLINE(bugprone-sizeof-expression): the two may be one type
-  static constexpr int kParts = sizeof(Sum) / sizeof(Wide<T>);
-  using Sums = std::array<Vector<Sum>, kParts>;
+struct FloatAverage {
+  using Values = Widened<T, Sum>;
+  using Parts = typename Values::Parts;
+  static constexpr bool kMayOverflow = Values::kParts == 1 && !std::is_same_v<T, Float16>;
 
-  explicit Average(const pool::Gather& /*job*/) {}
+  explicit FloatAverage(const pool::Reducer& /*reducer*/) {}
 
-  static Sums start(const T* from, auto lanes, uint32_t /*tag*/) {
-    const auto values = widen<T>(lanes.template load<Stored<T>>(from));
-    if constexpr (kParts == 1) {
-      return {values};
-    } else {
-      return {convert<Sum>(half_of<0>(values)), convert<Sum>(half_of<1>(values))};
-    }
-  }
+  Parts operator()(const T* from, auto lanes) const { return Values::read(from, lanes); }
 
-  static Sums add(Sums sums, const T* from, auto lanes, uint32_t tag) {
-    const Sums next = start(from, lanes, tag);
-    for (int part = 0; part < kParts; ++part) sums[part] += next[part];
-    return sums;
-  }
-
-  static void put(Sums sums, void* scratch, int64_t element, auto lanes) {
-    for (int part = 0; part < kParts; ++part) {
-      lanes.store(static_cast<Sum*>(scratch) + element, sums[part], part * kLanes<Sum>);
-    }
-  }
-
-  static bool needs_repair() { return false; }
-
-  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
-    const auto* sums = static_cast<const Sum*>(job.scratch);
-    auto* y = static_cast<T*>(job.y);
-    const auto divisor = static_cast<Sum>(job.divisor);
-    const float* divisors = job.divisors;
+  [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
+    const pool::Finish job = shared_job;
     Vector<uint8_t> not_finite{};
-    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
-      const auto divide = [&](int first) {
-        const auto tabled = load<Vector<float, kLanes<Sum>>>(divisors + at.table + first);
-        return convert<Wide<T>>(load<Vector<Sum>>(sums + at.scratch + first) /
-                                (convert<Sum>(tabled) * divisor));
-      };
-      Vector<Wide<T>> averages;
-      if constexpr (kParts == 1) {
-        averages = divide(0);
-      } else {
-        averages = join<Vector<float>>(divide(0), divide(kLanes<Sum>));
-      }
+    for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
+      const auto averages =
+          Values::joined([&](int first) { return quotients<Sum>(job, at.along_run(first)); });
       if constexpr (kMayOverflow) {
         // NOLINTNEXTLINE(misc-redundant-expression): zero only if finite
         not_finite |= as_lanes<uint8_t>(lanes.clear_rest(averages - averages));
       }
-      lanes.store(y + at.operand, narrow<T>(averages));
+      lanes.store(static_cast<T*>(job.y) + at.operand, narrow<T>(averages));
     });
     return nonzero_bytes(not_finite) != 0;
   }
 
   static pool::Reducer reducer() {
-    pool::Reducer reducer = reducer_of<Average, Add<Sum>>(sizeof(Sum));
-    if constexpr (std::is_same_v<Sum, float>) reducer.longest_chain = kLongestFloatChain<T>;
-    reducer.finish = finish;
+    pool::Reducer reducer = Summation<T, Sum, FloatAverage>::reducer();
+    reducer.longest_chain = kLongestChain<T, Sum>;
     reducer.repair = pool::redo_overflowed_averages;
+    return reducer;
+  }
+};
+
+// Integers of either sign, summed as floats. With two bits to spare the sum is exact, and the
+// quotient can't round onto a tie.
+template <class Bits, class Sum>
+class IntegerAverage {
+ public:
+  using Parts = std::array<Vector<Sum>, 1>;
+
+  explicit IntegerAverage(const pool::Reducer& reducer)
+      : flip_(static_cast<uint32_t>(reducer.order.flip) ^ kTopBit),
+        bias_(static_cast<Sum>(kTopBit) - static_cast<Sum>(reducer.order.flip)) {}
+
+  Parts operator()(const Bits* from, auto lanes) const {
+    const auto words = convert<uint32_t>(lanes.template load<Vector<Bits, kCount>>(from));
+    return {convert<Sum>(as_lanes<int32_t>(words ^ flip_)) + bias_};
+  }
+
+  [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
+    // Adding this rounds to an integer, and leaves it in the low bits.
+    constexpr auto kRounder = static_cast<Sum>(int64_t{3} << (kDigits - 2));
+    const pool::Finish job = shared_job;
+    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
+      const auto rounded = as_lanes<Unsigned<sizeof(Sum)>>(quotients<Sum>(job, at) + kRounder);
+      lanes.store(static_cast<Bits*>(job.y) + at.operand, convert<Bits>(rounded));
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer(pyops_dtype dtype) {
+    pool::Reducer reducer = Summation<Bits, Sum, IntegerAverage>::reducer();
+    reducer.order = pool::key_order(dtype, Reduction::kMax);
+    reducer.most_taps = static_cast<double>(int64_t{1} << (kDigits - 2 - 8 * sizeof(Bits)));
     return reducer;
   }
 
  private:
-  static constexpr bool kMayOverflow = kParts == 1 && !std::is_same_v<T, Float16>;
+  static constexpr int kCount = kLanes<Sum>;
+  static constexpr int kDigits = std::numeric_limits<Sum>::digits;
+  // Vectors convert only from signed words.
+  static constexpr uint32_t kTopBit = sizeof(Bits) == sizeof(uint32_t) ? 1U << 31 : 0;
+
+  uint32_t flip_;
+  Sum bias_;
 };
 
-pool::Reducer float_average_reducer(const PoolProblem& problem) {
-  int64_t shortest_chain = 1;
-  for (const Axis& axis : problem.axis) shortest_chain += axis.kernel - 1;
-  return visit_float(problem.dtype, [&]<class T>(T) {
-    const bool is_short = shortest_chain <= kLongestFloatChain<T>;
-    return is_short ? Average<T, Wide<T>>::reducer() : Average<T, double>::reducer();
+std::vector<pool::Reducer> reducers_for(pyops_dtype dtype) {
+  return visit_summable(dtype, [&]<class T>(T) -> std::vector<pool::Reducer> {
+    if constexpr (!std::is_integral_v<T>) {
+      return {FloatAverage<T, Wide<T>>::reducer(), FloatAverage<T, double>::reducer()};
+    } else if constexpr (sizeof(T) < sizeof(float)) {
+      return {IntegerAverage<T, float>::reducer(dtype), IntegerAverage<T, double>::reducer(dtype)};
+    } else if constexpr (sizeof(T) < sizeof(double)) {
+      return {IntegerAverage<T, double>::reducer(dtype)};
+    } else {
+      return {};
+    }
   });
 }
 
@@ -106,8 +111,8 @@ pool::Reducer float_average_reducer(const PoolProblem& problem) {
 namespace pyops::cpu::pool {
 
 template <>
-Reducer average_reducer<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
-  return PYOPS_LEVEL::float_average_reducer(problem);
+std::vector<Reducer> average_reducers<PYOPS_LEVEL::kLevel>(pyops_dtype dtype) {
+  return PYOPS_LEVEL::reducers_for(dtype);
 }
 
 }  // namespace pyops::cpu::pool

@@ -21,7 +21,7 @@ class Maximum {
     Lanes operator()(Lanes earlier, Lanes later) const { return lane_max(earlier, later); }
   };
 
-  explicit Maximum(const pool::Gather& job) : coder_(*job.order) {}
+  explicit Maximum(const pool::Gather& job) : coder_(job.reducer->order) {}
 
   Lanes start(const Bits* from, auto lanes, uint32_t /*tag*/) const {
     return coder_.encode(lanes.template load<Lanes>(from));
@@ -38,7 +38,7 @@ class Maximum {
   static bool needs_repair() { return false; }
 
   [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
-    const KeyCoder<Bits, kCount> coder(*job.order);
+    const KeyCoder<Bits, kCount> coder(job.reducer->order);
     const auto* keys = static_cast<const Bits*>(job.scratch);
     auto* y = static_cast<Bits*>(job.y);
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {
@@ -129,7 +129,7 @@ class Argmax {
     Words tags;
   };
 
-  explicit Argmax(const pool::Gather& job) : coder_(*job.order) {}
+  explicit Argmax(const pool::Gather& job) : coder_(job.reducer->order) {}
 
   Best start(const Bits* from, auto lanes, uint32_t tag) {
     const Keys exact = coder_.encode(lanes.template load<Keys>(from));
@@ -153,7 +153,7 @@ class Argmax {
   [[nodiscard]] bool needs_repair() const { return nonzero_bytes(convert<Word>(lost_bits_)) != 0; }
 
   [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
-    const KeyCoder<Bits, kCount> coder(*job.order);
+    const KeyCoder<Bits, kCount> coder(job.reducer->order);
     const auto* pairs = static_cast<const Word*>(job.scratch);
     auto* y = static_cast<Bits*>(job.y);
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {

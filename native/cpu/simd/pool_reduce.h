@@ -45,10 +45,36 @@ template <class Reduce>
   return reduce.needs_repair();
 }
 
+template <class Merge>
+void adaptive_pass_loop(const pool::Pass& pass, const Block& block, const char* from, char* to) {
+  using Lanes = typename Merge::Lanes;
+  const Merge merge(pass);
+  const pool::Span* const spans = pass.spans;
+  const int64_t tap_pitch = pass.tap_pitch;
+  const int64_t last_tap = (pass.taps - 1) * tap_pitch;
+  const int64_t run = block.run;
+  pool::Lookahead ahead = block.ahead;
+  for_each_row(block, [&](Place at) {
+    const pool::Span span = spans[at.cell];
+    const auto kept = splat<Vector<uint8_t>>(span.lacks_last_tap ? 0 : 0xff);
+    for (int64_t done = 0; done < run; done += kVectorBytes) {
+      ahead.beat();
+      const char* first = from + at.operand + span.offset + done;
+      auto result = load<Lanes>(first);
+      for (int64_t tap = tap_pitch; tap < last_tap; tap += tap_pitch) {
+        result = merge(result, load<Lanes>(first + tap));
+      }
+      const auto last = bit_cast<Lanes>(load<Vector<uint8_t>>(first + last_tap) & kept);
+      store(to + at.scratch + done, merge(result, last));
+    }
+  });
+}
+
 // A `Merge` is made from a Pass, and maps (earlier, later) vectors of type `Merge::Lanes` to one.
 template <class Merge>
 [[gnu::flatten]] void pass_loop(const pool::Pass& pass, const Block& block, const char* from,
                                 char* to) {
+  if (pass.spans != nullptr) return adaptive_pass_loop<Merge>(pass, block, from, to);
   using Lanes = typename Merge::Lanes;
   const Merge merge(pass);
   const int64_t tap_pitch = pass.tap_pitch;
@@ -86,6 +112,7 @@ pool::Reducer reducer_of(int accumulator_bytes) {
   pool::Reducer reducer;
   reducer.vector_bytes = kVectorBytes;
   reducer.accumulator_bytes = accumulator_bytes;
+  reducer.result_bytes = sizeof(typename Reduce::Source);
   reducer.gathered_lanes = Reduce::kCount;
   reducer.can_pick = BytePicker::kIsFast;
   reducer.gather = gather_loop<Reduce>;

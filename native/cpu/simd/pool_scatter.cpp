@@ -1,5 +1,5 @@
-// The loops of the max gradient: vectors find where each window's gradient goes, and scalar code
-// adds it there, in row-major order of the windows.
+// The loops of the max gradient and unpooling: vectors find where each window's value goes, and
+// scalar code puts it there, in row-major order of the windows.
 #include <bit>
 
 #include "cpu/pool/adder.h"
@@ -11,6 +11,7 @@ namespace {
 
 using pool::Aim;
 using pool::Batch;
+using pool::Overlap;
 using Words = Vector<uint32_t>;
 constexpr int kCount = kLanes<uint32_t>;
 constexpr uint32_t kNowhere = UINT32_MAX;
@@ -125,9 +126,12 @@ template <class Index>
   return total;
 }
 
-template <class Sum>
+template <Overlap kOverlap, class Sum>
 void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sums,
              pool::Lookahead& ahead) {
+  const auto put = [sums](uint64_t target, Sum value) {
+    sums[target] = kOverlap == Overlap::kAdds ? static_cast<Sum>(sums[target] + value) : value;
+  };
   int64_t done = 0;
   for (; done + pool::kWindowsPerBeat <= count; done += pool::kWindowsPerBeat) {
     ahead.beat();
@@ -135,14 +139,14 @@ void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sum
     for (int i = 0; i < pool::kWindowsPerBeat; i += 2) {
       const auto pair = load<uint64_t>(targets + done + i);
       static_assert(std::endian::native == std::endian::little);
-      sums[static_cast<uint32_t>(pair)] += values[done + i];
-      sums[pair >> 32] += values[done + i + 1];
+      put(static_cast<uint32_t>(pair), values[done + i]);
+      put(pair >> 32, values[done + i + 1]);
     }
   }
-  for (; done < count; ++done) sums[targets[done]] += values[done];
+  for (; done < count; ++done) put(targets[done], values[done]);
 }
 
-template <class T>
+template <class T, Overlap kOverlap>
 [[gnu::flatten]] void add_loop(const Batch& batch, const void* gradients, const uint32_t* targets,
                                void* sums) {
   using Sum = Wide<T>;
@@ -150,8 +154,8 @@ template <class T>
   pool::Lookahead ahead = batch.ahead;
   const auto add_runs = [&](const Sum* values, int64_t pitch) {
     for (int64_t run = 0; run < batch.runs; ++run) {
-      add_run(values + run * pitch, targets + run * batch.table_pitch, batch.run,
-              static_cast<Sum*>(sums), ahead);
+      add_run<kOverlap>(values + run * pitch, targets + run * batch.table_pitch, batch.run,
+                        static_cast<Sum*>(sums), ahead);
     }
   };
   if constexpr (std::is_same_v<T, Sum>) {
@@ -182,10 +186,14 @@ template <class T>
   });
 }
 
-pool::Adder summing_adder(const PoolProblem& problem) {
-  pool::Adder adder = visit_summable(problem.dtype, []<class T>(T) {
-    return pool::Adder{kCount,      kLanes<Wide<T>>, sizeof(Wide<T>),           nullptr,
-                       add_loop<T>, finish_loop<T>,  [] { finish_streaming(); }};
+pool::Adder make_adder(const PoolProblem& problem, Overlap overlap) {
+  pool::Adder adder = pool::visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
+    auto* add = &add_loop<T, Overlap::kAdds>;
+    if constexpr (std::is_integral_v<T>) {
+      if (overlap == Overlap::kOverwrites) add = &add_loop<T, Overlap::kOverwrites>;
+    }
+    return pool::Adder{overlap, kCount, kLanes<Wide<T>>, sizeof(Wide<T>),
+                       nullptr, add,    finish_loop<T>,  [] { finish_streaming(); }};
   });
   adder.aim =
       visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; });
@@ -198,8 +206,8 @@ pool::Adder summing_adder(const PoolProblem& problem) {
 namespace pyops::cpu::pool {
 
 template <>
-Adder gradient_adder<PYOPS_LEVEL::kLevel>(const PoolProblem& problem) {
-  return PYOPS_LEVEL::summing_adder(problem);
+Adder adder_for<PYOPS_LEVEL::kLevel>(const PoolProblem& problem, Overlap overlap) {
+  return PYOPS_LEVEL::make_adder(problem, overlap);
 }
 
 }  // namespace pyops::cpu::pool

@@ -1,0 +1,78 @@
+// What the spreading traversal needs for a dtype: vector loops, compiled per SIMD level.
+#pragma once
+
+#include <vector>
+
+#include "cpu/pool/walk.h"
+#include "cpu/simd_level.h"
+
+namespace pyops::cpu::pool {
+
+// How a tile's windows along one axis make its cells. Items are what follows the axis in scratch.
+struct Recipe {
+  struct Term {
+    int64_t window;
+    double weight;
+  };
+
+  // For items much narrower than a vector, a term moves several at once. Each 32-bit word of the
+  // result names its source, counted from the term's window.
+  struct alignas(64) Shuffle {
+    static constexpr int32_t kZero = -1;
+    std::array<int32_t, 16> words;
+    std::array<char, 64> weights;  // one sum for each lane
+  };
+
+  int64_t cells_per_step = 1;
+  std::vector<int32_t> term_counts;  // of each step
+  std::vector<Term> terms;
+  std::vector<Shuffle> shuffles;  // one for each term, or none
+};
+
+// Follows a recipe from [lines][windows][item] to [lines][cells][item]. Vectors overrun both.
+struct Expand {
+  const Recipe* recipe;
+  const void* from;
+  void* to;
+  int64_t lines;
+  int64_t windows;
+  int64_t cells;
+  int64_t item;  // sums
+  Lookahead ahead;
+};
+
+struct SpreadOperands {
+  const void* dy;
+  void* dx;
+  // For Lp only:
+  const void* x = nullptr;
+  const double* slopes = nullptr;
+};
+
+// Moves dy into sums, or sums into dx.
+struct Transfer {
+  SpreadOperands operands;
+  void* sums;
+  double divisor;  // of dy
+  double p;
+  bool streams;
+};
+
+// A loop's beats are the vectors that it writes.
+struct Spreader {
+  int vector_bytes = 0;
+  int sum_bytes = 0;
+  int transferred_lanes = 0;
+  bool can_shuffle = false;
+  int64_t longest_chain = 0;  // of roundings, for the result to be accurate
+  void (*load)(const Transfer&, const Block&) = nullptr;
+  void (*expand)(const Expand&) = nullptr;
+  void (*finish)(const Transfer&, const Block&) = nullptr;
+  void (*end_streams)() = nullptr;
+};
+
+// The fastest first.
+template <SimdLevel>
+std::vector<Spreader> gradient_spreaders(const PoolProblem& problem);
+
+}  // namespace pyops::cpu::pool

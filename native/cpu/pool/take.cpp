@@ -1,0 +1,176 @@
+#include "cpu/pool/take.h"
+
+#include <cstring>
+#include <vector>
+
+#include "common/pool_plain.h"
+#include "cpu/pool/tuning.h"
+#include "cpu/threads.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+struct TakePlan {
+  PoolProblem problem;
+  std::vector<int64_t> tap_cells;  // for a compact index: from a window's first tap to each
+  int64_t moved_bytes;
+
+  explicit TakePlan(const PoolProblem& given)
+      : problem(given),
+        moved_bytes(given.output_count() * (2 * bytes_of(given.dtype) + given.index_bytes)) {
+    const auto& [depth, height, width] = problem.axis;
+    // Larger windows always meet padding, and don't use the table.
+    const auto fits = [](const Axis& axis) { return axis.extent() <= axis.input; };
+    if (!problem.compact() || !fits(depth) || !fits(height) || !fits(width)) return;
+    for (int64_t tap = 0; tap < problem.tap_count(); ++tap) {
+      const int64_t row = tap / width.kernel;
+      tap_cells.push_back((row / height.kernel * depth.dilation * height.input +
+                           row % height.kernel * height.dilation) *
+                              width.input +
+                          tap % width.kernel * width.dilation);
+    }
+  }
+};
+
+// Calls `visit(position in y, position in x)` for each good index of some pixels of one outer
+// slice, from the last to the first. Positions count from the slice.
+template <class Index, class Visit>
+void for_each_target(const TakePlan& plan, const Call& call, int64_t outer, Range<int64_t> pixels,
+                     const Visit visit) {
+  const PoolProblem problem = plan.problem;
+  const int64_t inner = problem.inner;
+  const Index* index =
+      static_cast<const Index*>(call.data[1]) + outer * problem.output_plane() * inner;
+  const auto visit_cell = [&](int64_t position, int64_t channel, int64_t cell, bool is_good) {
+    if (is_good) [[likely]] {
+      visit(position, cell * inner + channel);
+    } else {
+      call.fault.record(index[position]);
+    }
+  };
+  if constexpr (std::is_signed_v<Index>) {
+    const auto cells = static_cast<uint64_t>(problem.input_plane());
+    const auto visit_at = [&](int64_t position, int64_t channel) {
+      const int64_t cell = index[position];
+      visit_cell(position, channel, cell, static_cast<uint64_t>(cell) < cells);
+    };
+    if (inner == 1) {
+      for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) visit_at(pixel, 0);
+      return;
+    }
+    for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) {
+      for (int64_t channel = inner - 1; channel >= 0; --channel) {
+        visit_at(pixel * inner + channel, channel);
+      }
+    }
+  } else {
+    const int64_t* tap_cells = plan.tap_cells.data();
+    const int64_t taps = std::ssize(plan.tap_cells);
+    Point window = problem.window_at(pixels.end - 1);
+    for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) {
+      bool is_inside = true;
+      int64_t first_cell = 0;
+      for (int a = 0; a < kSpatialAxes; ++a) {
+        const Axis& axis = problem.axis[a];
+        const int64_t start = window.at[a] * axis.stride - axis.pad_before;
+        is_inside &= start >= 0 && start + axis.extent() <= axis.input;
+        first_cell = is_inside ? first_cell * axis.input + start : 0;
+      }
+      for (int64_t channel = inner - 1; channel >= 0; --channel) {
+        const int64_t tap = index[pixel * inner + channel];
+        const int64_t cell =
+            is_inside && tap < taps ? first_cell + tap_cells[tap] : cell_of(problem, window, tap);
+        visit_cell(pixel * inner + channel, channel, cell, cell != kBadIndex);
+      }
+      for (int a = kSpatialAxes - 1; a >= 0 && --window.at[a] < 0; --a) {
+        window.at[a] = problem.axis[a].output - 1;
+      }
+    }
+  }
+}
+
+// One outer slice of the operands.
+template <class Bits>
+struct Slice {
+  const Bits* x;
+  Bits* y;
+
+  Slice(const PoolProblem& problem, const Call& call, int64_t outer)
+      : x(static_cast<const Bits*>(call.data[0]) + outer * problem.input_plane() * problem.inner),
+        y(static_cast<Bits*>(call.data[2]) + outer * problem.output_plane() * problem.inner) {}
+};
+
+// Items are the pixels of y. Each thread goes backwards through all of its memory.
+template <class Bits, class Index>
+void take(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
+  const int64_t plane = plan.problem.output_plane();
+  for (int64_t outer = (end - 1) / plane; outer >= begin / plane; --outer) {
+    const Range<int64_t> pixels{greater<int64_t>(begin - outer * plane, 0),
+                                lesser(end - outer * plane, plane)};
+    const Slice<Bits> slice(plan.problem, call, outer);
+    for_each_target<Index>(plan, call, outer, pixels, [slice](int64_t position, int64_t target) {
+      slice.y[position] = slice.x[target];
+    });
+  }
+}
+
+// One bit for each element of an outer slice of x, in whole cache lines.
+int64_t mark_bytes(const PoolProblem& problem) {
+  return round_up<int64_t>(ceil_div<int64_t>(problem.input_plane() * problem.inner, 8), 64);
+}
+
+int64_t mark_groups(const PoolProblem& problem) { return lesser(problem.outer, kMarkedSlices); }
+
+// Items are groups of outer slices, each with its own marks on the elements already read.
+template <class Bits, class Index>
+void take_once(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
+  const PoolProblem& problem = plan.problem;
+  auto* marks = static_cast<uint8_t*>(call.workspace) + begin * mark_bytes(problem);
+  const auto first_of = [&](int64_t group) { return group * problem.outer / mark_groups(problem); };
+  for (int64_t outer = first_of(end) - 1; outer >= first_of(begin); --outer) {
+    std::memset(marks, 0, mark_bytes(problem));
+    const Slice<Bits> slice(problem, call, outer);
+    for_each_target<Index>(plan, call, outer, {0, problem.output_plane()},
+                           [slice, marks](int64_t position, int64_t target) {
+                             const unsigned seen = marks[target >> 3];
+                             const unsigned mark = 1U << (target & 7);
+                             const Bits value = slice.x[target];
+                             marks[target >> 3] = static_cast<uint8_t>(seen | mark);
+                             slice.y[position] = (seen & mark) == 0 ? value : Bits{};
+                           });
+  }
+}
+
+using Loop = void (*)(const TakePlan&, const Call&, int64_t begin, int64_t end);
+
+// `choose` gets the element's and the index's types.
+template <class Choose>
+Launch launch(const PoolProblem& problem, int64_t items, const Choose& choose) {
+  const Loop loop = visit_unsigned(bytes_of(problem.dtype), [&](auto bits) {
+    return visit_unsigned(problem.index_bytes, [&]<class Index>(Index) -> Loop {
+      using Signed = std::make_signed_t<Index>;
+      return choose(bits, std::conditional_t<sizeof(Index) < sizeof(int32_t), Index, Signed>{});
+    });
+  });
+  return {[plan = TakePlan(problem), items, loop](const Call& call) {
+    parallel_for(call.threads, items, plan.moved_bytes,
+                 [&](int64_t begin, int64_t end) { loop(plan, call, begin, end); });
+  }};
+}
+
+}  // namespace
+
+Prepared prepare_take(const PoolProblem& problem, pyops_device /*device*/) {
+  return launch(problem, problem.outer * problem.output_plane(),
+                []<class Bits, class Index>(Bits, Index) { return &take<Bits, Index>; });
+}
+
+Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device /*device*/) {
+  Launch once = launch(problem, mark_groups(problem), []<class Bits, class Index>(Bits, Index) {
+    return &take_once<Bits, Index>;
+  });
+  once.workspace_bytes = mark_groups(problem) * mark_bytes(problem);
+  return once;
+}
+
+}  // namespace pyops::cpu::pool
