@@ -15,8 +15,6 @@ constexpr int kCostPerThread = 4;
 constexpr int kLanes = 32;
 constexpr int kBanks = 32;
 constexpr int kBankBytes = 4;
-// Memory moves in sectors of this size, so a smaller gap is read anyway.
-constexpr int kSectorBytes = 32;
 
 using Extents = std::array<int, CopyProblem::kMaxRank>;
 
@@ -101,6 +99,7 @@ class Side {
     const int64_t step = stride(a);
     const int bound = side.bounded ? axis.bound : kUnbounded;
     if (step == 0) return bound == kUnbounded;
+    // A gap within a sector is read anyway.
     const int64_t gap = std::abs(step) - side.run_bytes;
     if (gap < 0 || gap > (is_source_ ? kSectorBytes : 0)) return false;
     if (side.run_bound != kUnbounded && bound != side.run_bound) return false;
