@@ -7,8 +7,8 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kTileBytes = 32 << 10;
-// Each window compares its index with every other over its cell.
+constexpr int kTileBytes = 36 << 10;
+// Each window over a cell costs a phase, or a comparison of indices.
 constexpr int kMostRivals = 128;
 // What finding a window or a run of cells costs, in bytes moved.
 constexpr int kWindowCost = 16;
@@ -34,12 +34,14 @@ void set_seats(PlacePlan& plan, const Extent& windows) {
 }
 
 int threads_of(const PlacePlan& plan) {
-  constexpr int kFewest = 128;  // to clear and store a tile that few windows write to
+  constexpr int kFewestToFill = 128;  // to clear and store a tile that few windows write to
   return greater(threads_for(ceil_div(plan.seat_count, kPlaceBatch), kPlaceThreads),
-                 plan.cells.elements > 0 ? kFewest : 0);
+                 plan.shared_bytes > 0 ? kFewestToFill : 0);
 }
 
-void tile_cells(PlacePlan& plan, int bytes, const DeviceLimits& limits) {
+void tile_cells(PlacePlan& plan, int bytes, Clash clash, const DeviceLimits& limits) {
+  const int held_bytes = clash == Clash::kAdds ? greater<int>(bytes, sizeof(float)) : bytes;
+  const int cell_bytes = held_bytes + (clash == Clash::kLastWins ? int{sizeof(int)} : 0);
   const SpanProblem& spans = plan.problem;
   const Extent array = shape_by(spans, &SpanAxis::input);
   Extent granule{1, 1, 1, 1, 2 * kSectorBytes / bytes};
@@ -47,15 +49,19 @@ void tile_cells(PlacePlan& plan, int bytes, const DeviceLimits& limits) {
   const auto price = [&](const Extent& tile) {
     const BoxShape shape(array, tile, kChunkBytes / bytes, /*spaced=*/false);
     const auto windows = static_cast<double>(volume(windows_over(spans, tile)));
-    const auto staged = static_cast<double>(shape.elements * bytes);
+    const auto staged = static_cast<double>(shape.elements * cell_bytes);
     return TilePrice{greater(staged, windows),
                      staged + windows * kWindowCost + static_cast<double>(shape.runs) * kRunCost};
   };
-  const Extent tile = fit_tile(
-      array, granule, tile_budget(volume(array) * bytes, knob("PB", kTileBytes), limits), price);
+  const Extent tile =
+      fit_tile(array, granule,
+               tile_budget(volume(array) * cell_bytes, knob("PB", kTileBytes), limits), price);
   plan.grid = TileGrid(array, tile);
   set_seats(plan, windows_over(spans, tile));
-  plan.cells.elements = 1;
+  const auto elements =
+      static_cast<int>(BoxShape(array, tile, kChunkBytes / bytes, /*spaced=*/false).elements);
+  plan.writers_offset = elements * held_bytes;
+  plan.shared_bytes = round_up(elements * cell_bytes, kChunkBytes);
   plan.cells = BoxLayout(array, tile, kChunkBytes / bytes, /*spaced=*/false, threads_of(plan));
 }
 
@@ -81,22 +87,23 @@ PlacePlan untiled_plan(const PoolProblem& problem, const SpanProblem& spans) {
   plan.index_limit = 1;
   for (int a = 0; a < kSpatialAxes; ++a) {
     plan.digits[a] = FastDivisor(plan.compact ? spans.axis[a].kernel : spans.axis[a].input);
+    plan.phases[a] = FastDivisor(spans.axis[a].most_windows_over(1));
     plan.index_limit *= plan.digits[a].divisor();
   }
   std::ranges::copy(dense_strides(shape_by(spans, &SpanAxis::output)), plan.window_stride.begin());
   return plan;
 }
 
-PlaceKernel kernel_of(const PoolProblem& problem, Job job, bool overlaps) {
-  if (job == Job::kAdd && overlaps) {
+PlaceKernel kernel_of(const PoolProblem& problem, bool writes_x, Clash clash) {
+  if (clash == Clash::kAdds) {
     return visit_summable(problem.dtype, []<class Stored>(Stored) -> PlaceKernel {
-      return place_values<Native<Stored>, true, true>;
+      return place_values<Native<Stored>, Clash::kAdds>;
     });
   }
   return visit_unsigned(bytes_of(problem.dtype), [&]<class T>(T) -> PlaceKernel {
-    if (job == Job::kAdd || job == Job::kUnpool)
-      return overlaps ? place_values<T, true, false> : place_values<T, false, false>;
-    return overlaps ? take_values<T, true> : take_values<T, false>;
+    if (clash == Clash::kLastWins)
+      return writes_x ? place_values<T, Clash::kLastWins> : take_values<T, true>;
+    return writes_x ? place_values<T, Clash::kImpossible> : take_values<T, false>;
   });
 }
 
@@ -112,14 +119,18 @@ Prepared prepare_job(const PoolProblem& problem, Job job, pyops_device device) {
   const DeviceLimits& limits = limits_of(device);
   const int bytes = bytes_of(problem.dtype);
   PlacePlan plan = untiled_plan(problem, *spans);
-  if (job == Job::kAdd || job == Job::kUnpool) {
-    tile_cells(plan, bytes, limits);
+  plan.phase_count = static_cast<int>(rivals);
+  Clash clash = job == Job::kAdd ? Clash::kAdds : Clash::kLastWins;
+  if (rivals == 1 && !problem.adaptive()) clash = Clash::kImpossible;
+  const bool writes_x = job == Job::kAdd || job == Job::kUnpool;
+  if (writes_x) {
+    tile_cells(plan, bytes, clash, limits);
   } else {
     tile_windows(plan);
   }
-  const Grid grid{plan.grid.count(), threads_of(plan), plan.cells.elements * bytes};
+  const Grid grid{plan.grid.count(), threads_of(plan), plan.shared_bytes};
   if (grid.blocks > INT32_MAX) return Refusal{"there are 2^31 tiles or more"};
-  const PlaceKernel kernel = kernel_of(problem, job, rivals > 1 || problem.adaptive());
+  const PlaceKernel kernel = kernel_of(problem, writes_x, clash);
   const bool can_stray = job != Job::kTake && !problem.compact();
   const auto run = [=](const Call& call) {
     auto* flags = can_stray ? static_cast<uint8_t*>(call.workspace) : nullptr;

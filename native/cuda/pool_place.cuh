@@ -1,11 +1,8 @@
 // Moves values between windows and the cells that their indices name, a window to a thread.
-//
-// Where windows overlap, a thread compares its index with those of the other windows over its
-// cell. That settles who writes, without atomics or phases.
 #pragma once
 
 #include "cuda/dependent_launch.cuh"
-#include "cuda/pool_folds.cuh"
+#include "cuda/pool_reducers.cuh"
 #include "cuda/span_axis.h"
 #include "cuda/tiling.h"
 
@@ -23,6 +20,11 @@ struct PlacePlan {
   int seat_count;
   std::array<FastDivisor, kSpatialAxes> digits;  // of an index: the plane's sizes or the window's
   uint32_t index_limit;
+  // Windows this many apart don't overlap. Each combination of remainders is a phase.
+  std::array<FastDivisor, kSpatialAxes> phases;
+  int phase_count;
+  int writers_offset;  // in shared memory
+  int shared_bytes;
   Extent window_stride;
   int input_slice;
   int index_bytes;
@@ -80,7 +82,7 @@ __device__ __forceinline__ void take_seats(const PlacePlan& plan, const Tile& wi
 }
 
 // The element of x that a seat's index names.
-template <bool kOverlaps>
+template <bool kMayAdapt>
 struct Target {
   __device__ __forceinline__ Target(const PlacePlan& plan, const Seat& seat) : at(seat.at) {
     auto rest = static_cast<uint32_t>(seat.index);
@@ -94,47 +96,11 @@ struct Target {
       if (plan.compact) {
         cell += axis.fixed_start(window);
         exists = exists & (static_cast<uint32_t>(cell) < static_cast<uint32_t>(axis.input));
-      }
-      if constexpr (kOverlaps) {
-        windows[a] = {0, axis.output};
-        if (axis.input > 1) windows[a] = axis.windows_over(cell);
-        is_near = is_near & windows[a].holds(window);
-      } else {
+      } else if (!kMayAdapt) {
         is_near = is_near & (static_cast<uint32_t>(cell - axis.fixed_start(window)) <
                              static_cast<uint32_t>(axis.kernel));
-      }
-    }
-  }
-
-  // Calls `visit(offset)` for each other window with the same target, in row-major order.
-  // `base` is the position of the tile's first outer slice in the index.
-  template <class Visit>
-  __device__ __forceinline__ void for_each_rival(const PlacePlan& plan, const Seat& seat,
-                                                 const void* index, int64_t base, bool later_only,
-                                                 const Visit& visit) const {
-    if constexpr (kOverlaps) {
-      const auto& [depth, height, width] = plan.problem.axis;
-      const Extent& stride = plan.window_stride;
-      const int plane = seat.at[kOuterAxis] * stride[kOuterAxis] + seat.at[kInnerAxis];
-#pragma unroll 1
-      for (int d = later_only ? seat.at[1] : windows[0].begin; d < windows[0].end; ++d) {
-#pragma unroll 1
-        for (int h = later_only && d == seat.at[1] ? seat.at[2] : windows[1].begin;
-             h < windows[1].end; ++h) {
-          const int row = plane + d * stride[1] + h * stride[2];
-          const int row_tap =
-              ((at[1] - depth.fixed_start(d)) * height.kernel + at[2] - height.fixed_start(h)) *
-              width.kernel;
-          const bool is_own_row = d == seat.at[1] && h == seat.at[2];
-#pragma unroll 1
-          for (int w = later_only && is_own_row ? seat.at[3] + 1 : windows[2].begin;
-               w < windows[2].end; ++w) {
-            const int offset = row + w * stride[3];
-            const int64_t same = plan.compact ? row_tap + at[3] - width.fixed_start(w) : seat.index;
-            if (offset != seat.offset && load_index(index, plan.index_bytes, base + offset) == same)
-              visit(offset);
-          }
-        }
+      } else if (axis.input > 1) {
+        is_near = is_near & axis.cells(window).holds(cell);
       }
     }
   }
@@ -142,12 +108,82 @@ struct Target {
   Extent at;
   bool exists;
   bool is_near = true;  // in the seat's own window
-  Range<int> windows[kSpatialAxes];
 };
 
-// A block fills a tile of x in shared memory. The last writer of a cell stores its own value or,
-// with kAdds, the sum of all.
-template <class T, bool kOverlaps, bool kAdds>
+inline constexpr int kElsewhere = -1;
+
+// Where in the tile's box the seat's target is, or kElsewhere.
+template <bool kMayAdapt>
+__device__ __forceinline__ int locate(const PlacePlan& plan, const Tile& tile, const Seat& seat,
+                                      const FaultSink& fault, bool& met_stray) {
+  const Target<kMayAdapt> target(plan, seat);
+  bool inside = seat.present & target.exists & target.is_near;
+  if (seat.present & !inside) {
+    if (!target.exists) fault.record(seat.index);
+    met_stray = met_stray | target.exists;
+  }
+  Extent at = target.at;
+#pragma unroll
+  for (int a = 1; a < kBoxAxes; ++a) {
+    at[a] -= tile.origin[a];
+    if (a < kInnerAxis)
+      inside = inside & (static_cast<uint32_t>(at[a]) < static_cast<uint32_t>(tile.extent[a]));
+  }
+  return inside ? dot(at, plan.cells.pitch) : kElsewhere;
+}
+
+// What happens where several windows name one cell.
+enum class Clash : uint8_t { kImpossible, kLastWins, kAdds };
+
+template <class T, Clash kClash>
+using Held = std::conditional_t<kClash == Clash::kAdds, Sum<T>, T>;
+
+// The whole block calls this. `number` counts the first seat row-major in the tile.
+template <Clash kClash, class T>
+__device__ __forceinline__ void put_values(const PlacePlan& plan, const Seat (&seats)[kPlaceBatch],
+                                           const int (&cells)[kPlaceBatch],
+                                           const T (&values)[kPlaceBatch], int number,
+                                           Held<T, kClash>* box) {
+  const auto for_each_inside = [&](const auto& visit) {
+#pragma unroll
+    for (int n = 0; n < kPlaceBatch; ++n) {
+      if (cells[n] != kElsewhere) visit(n);
+    }
+  };
+  if constexpr (kClash == Clash::kImpossible) {
+    for_each_inside([&](int n) { box[cells[n]] = values[n]; });
+  } else if constexpr (kClash == Clash::kLastWins) {
+    int* writers = shared_at<int>(plan.writers_offset);
+    const auto writer = [&](int n) -> int { return number + n * blockDim.x; };
+    for_each_inside([&](int n) { atomicMax(writers + cells[n], writer(n)); });
+    __syncthreads();
+    for_each_inside([&](int n) {
+      if (writers[cells[n]] == writer(n)) box[cells[n]] = values[n];
+    });
+    __syncthreads();
+  } else {
+    int phases[kPlaceBatch] = {};
+#pragma unroll
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      if (plan.phases[a].divisor() == 1) continue;
+#pragma unroll
+      for (int n = 0; n < kPlaceBatch; ++n) {
+        uint32_t window = seats[n].at[a + 1];
+        phases[n] = phases[n] * plan.phases[a].divisor() + plan.phases[a].take_digit(window);
+      }
+    }
+#pragma unroll 1
+    for (int phase = 0; phase < plan.phase_count; ++phase) {
+      for_each_inside([&](int n) {
+        if (phases[n] == phase) box[cells[n]] += static_cast<Sum<T>>(values[n]);
+      });
+      __syncthreads();
+    }
+  }
+}
+
+// A block fills a tile of x in shared memory.
+template <class T, Clash kClash>
 __global__ void __launch_bounds__(kPlaceThreads, 4)
     place_values(const __grid_constant__ PlacePlan plan,
                  const __grid_constant__ PlaceOperands data) {
@@ -166,7 +202,7 @@ __global__ void __launch_bounds__(kPlaceThreads, 4)
   const int64_t base = int64_t{tile.origin[kOuterAxis]} * plan.window_stride[kOuterAxis];
   const T* y = settled_global(static_cast<const T*>(data.source) + base);
   T* x = static_cast<T*>(data.destination) + dot(tile.origin, plan.cells.stride);
-  T* box = shared_at<T>(0) + misalignment(x, kPerChunk<T>);
+  auto* box = shared_at<Held<T, kClash>>(0) + misalignment(x, kPerChunk<T>);
 
   bool met_stray = false;
 #pragma unroll 1
@@ -177,42 +213,51 @@ __global__ void __launch_bounds__(kPlaceThreads, 4)
 #pragma unroll
     for (int n = 0; n < kPlaceBatch; ++n) values[n] = y[static_cast<uint32_t>(seats[n].offset)];
     if (first == 0) {
-      for (int i = threadIdx.x; i < plan.cells.elements / kPerChunk<T>; i += blockDim.x)
+      for (int i = threadIdx.x; i < plan.shared_bytes / kChunkBytes; i += blockDim.x)
         shared_at<uint4>(0)[i] = {};
       __syncthreads();
     }
+    int cells[kPlaceBatch];
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) {
-      const Seat& seat = seats[n];
-      if (!seat.present) continue;
-      const Target<kOverlaps> target(plan, seat);
-      if (!(target.exists & target.is_near)) {
-        if (!target.exists) data.fault.record(seat.index);
-        met_stray = met_stray || target.exists;
-        continue;
-      }
-      bool writes = true;
-      Extent in_tile = target.at;
-#pragma unroll
-      for (int a = 1; a < kBoxAxes; ++a) {
-        in_tile[a] -= tile.origin[a];
-        if (a < kInnerAxis)
-          writes =
-              writes & (static_cast<uint32_t>(in_tile[a]) < static_cast<uint32_t>(tile.extent[a]));
-      }
-      if (!writes) continue;
-      Sum<T> earlier = 0;
-      target.for_each_rival(plan, seat, data.index, base, !kAdds, [&](int offset) {
-        writes = writes && offset < seat.offset;
-        if constexpr (kAdds) earlier += static_cast<Sum<T>>(y[offset]);
-      });
-      if constexpr (kAdds) values[n] = static_cast<T>(earlier + static_cast<Sum<T>>(values[n]));
-      if (writes) box[dot(in_tile, plan.cells.pitch)] = values[n];
-    }
+    for (int n = 0; n < kPlaceBatch; ++n)
+      cells[n] = locate<kClash == Clash::kAdds>(plan, tile, seats[n], data.fault, met_stray);
+    put_values<kClash>(plan, seats, cells, values, first + threadIdx.x, box);
   }
   met_stray = __syncthreads_or(met_stray) != 0;
-  drain_box(plan.cells, tile.extent, as_bits(box), as_bits(x));
+  drain_box(plan.cells, tile.extent, box, x);
   if (data.stray_flags != nullptr && threadIdx.x == 0) data.stray_flags[blockIdx.x] = met_stray;
+}
+
+// Whether a later window over the seat's cell names it too. `base` is the position of the tile's
+// first outer slice in the index.
+__device__ __forceinline__ bool is_overwritten(const PlacePlan& plan, const Seat& seat,
+                                               const Extent& cell, const void* index,
+                                               int64_t base) {
+  const auto& [depth, height, width] = plan.problem.axis;
+  const Extent& stride = plan.window_stride;
+  const Range<int> ds = depth.windows_over(cell[1]);
+  const Range<int> hs = height.windows_over(cell[2]);
+  const Range<int> ws = width.windows_over(cell[3]);
+  base += seat.at[kOuterAxis] * stride[kOuterAxis] + seat.at[kInnerAxis];
+  int h = seat.at[2];
+  int w = seat.at[3] + 1;
+#pragma unroll 1
+  for (int d = seat.at[1]; d < ds.end; ++d, h = hs.begin) {
+#pragma unroll 1
+    for (; h < hs.end; ++h, w = ws.begin) {
+#pragma unroll 1
+      for (; w < ws.end; ++w) {
+        const int row =
+            (cell[1] - depth.fixed_start(d)) * height.kernel + cell[2] - height.fixed_start(h);
+        const int64_t same =
+            plan.compact ? row * width.kernel + cell[3] - width.fixed_start(w) : seat.index;
+        if (load_index(index, plan.index_bytes,
+                       base + (d * stride[1] + h * stride[2] + w * stride[3])) == same)
+          return true;
+      }
+    }
+  }
+  return false;
 }
 
 // A block fills a tile of y. With kOverlaps, only the last writer of a cell reads it.
@@ -234,20 +279,17 @@ __global__ void __launch_bounds__(kPlaceThreads, 4)
   for (int n = 0; n < kPlaceBatch; ++n) {
     const Seat& seat = seats[n];
     if (!seat.present) continue;
-    const Target<kOverlaps> target(plan, seat);
+    const Target<false> target(plan, seat);
     if (!target.exists) {
       data.fault.record(seat.index);
       continue;
     }
     met_stray = met_stray | !target.is_near;
-    bool reads = true;
-    if (target.is_near)
-      target.for_each_rival(plan, seat, data.index, base, true,
-                            [&](int /*offset*/) { reads = false; });
+    if (kOverlaps && target.is_near && is_overwritten(plan, seat, target.at, data.index, base))
+      continue;
     const auto& [slice, d, h, w, channel] = target.at;
     const int pixel = (d * plan.problem.axis[1].input + h) * plan.problem.axis[2].input + w;
-    if (reads)
-      values[n] = x[int64_t{slice} * plan.input_slice + (pixel * plan.problem.inner + channel)];
+    values[n] = x[int64_t{slice} * plan.input_slice + (pixel * plan.problem.inner + channel)];
   }
 #pragma unroll
   for (int n = 0; n < kPlaceBatch; ++n) {

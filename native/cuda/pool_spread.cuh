@@ -1,6 +1,7 @@
 // What the gradients that gather from the windows over a cell share.
 #pragma once
 
+#include "common/kernel.h"
 #include "cuda/box.cuh"
 #include "cuda/span_axis.h"
 
@@ -40,6 +41,17 @@ struct SpreadPlan {
   int input_slice;
   int output_slice;
 };
+
+// Nothing unless the slices are many, and few windows share a cell.
+std::optional<Launch> spread_in_periods(const PoolProblem& problem, const SpanProblem& spans,
+                                        const DeviceLimits& limits);
+
+template <class Number>
+__device__ __forceinline__ Number share_of(const SpanAxis& axis, int window) {
+  const auto terms = static_cast<Number>(axis.divisor(window));
+  if constexpr (std::is_same_v<Number, float>) return __fdividef(1.0F, terms);
+  return 1 / terms;
+}
 
 // Splits `seat` into a channel, and the windows over a cell. What is left counts outer slices.
 __device__ __forceinline__ int take_cell(const SpreadPlan& plan, uint32_t& seat,

@@ -29,7 +29,7 @@ struct Piece {
       const int piece = axis.pieces.take_digit(window);
       const Range<int> cells = axis.cells(window, piece);
       first[a + 1] = cells.begin;
-      size[a] = cells.end - cells.begin;
+      size[a] = settled(cells.end - cells.begin);
       terms *= axis.spans.divisor(window);
       first_index +=
           (cells.begin - (problem.compact ? axis.spans.start(window) : 0)) * axis.index_step;
@@ -156,16 +156,19 @@ __device__ __forceinline__ typename Fold::State fold_share(const StagedPlan& pla
       int code = (slice * plan.problem.axis[1].length.divisor() + row) *
                      plan.problem.axis[2].length.divisor() +
                  first_cell;
-#pragma unroll 1
-      for (int left = size[2] - first_cell; left > 0; left -= kRowBatch * step) {
+      const auto take_batch = [&](auto is_full, int left) {
         Word words[kRowBatch];
 #pragma unroll
         for (int n = 0; n < kRowBatch; ++n, cell += step * pitch[3])
-          words[n] = left > n * step ? *cell : filler;
+          words[n] = is_full || left > n * step ? *cell : filler;
 #pragma unroll
         for (int n = 0; n < kRowBatch; ++n, code += step)
           state = Fold::merge(state, fold.lift(words[n], code));
-      }
+      };
+      int left = size[2] - first_cell;
+#pragma unroll 1
+      for (; left > kRowBatch * step; left -= kRowBatch * step) take_batch(std::true_type{}, left);
+      take_batch(std::false_type{}, left);
     }
   }
   return state;
@@ -194,14 +197,21 @@ __global__ void __launch_bounds__(kWideThreads, 4)
     read.extent[a + 1] =
         greater(axis.cells(window + tile.extent[a + 1] - 1, piece).end - read.origin[a + 1], 1);
   }
-  const Word* box = start_box_load(plan.input, read.extent, static_cast<const Word*>(x),
-                                   dot(read.origin, plan.input.stride), shared_at<Word>(0));
-  wait_for_boxes();
+  const int slices = tile.extent[kOuterAxis];
+  const int64_t first_cell = dot(read.origin, plan.input.stride);
+  // Gives where in shared memory the round's box will be.
+  const auto start_round = [&](int slice) {
+    read.extent[kOuterAxis] = lesser(slices - slice, plan.round_slices);
+    const Word* box =
+        start_box_load(plan.input, read.extent, static_cast<const Word*>(x),
+                       first_cell + slice * plan.input.stride[kOuterAxis], shared_at<Word>(0));
+    return static_cast<int>(box - shared_at<Word>(0));
+  };
+  int box = start_round(0);
 
   const int team_bits = plan.row_bits + plan.cell_bits;
   const int member = threadIdx.x & ((1 << team_bits) - 1);
-  const int64_t plane_step =
-      plan.plane_groups * problem.output_plane * problem.pieces * problem.inner;
+  const int64_t slice_results = problem.output_plane * problem.pieces * problem.inner;
   // Every thread takes every turn, since a whole warp must meet at the shuffles.
 #pragma unroll 1
   for (int first_seat = 0; first_seat < plan.seat_count; first_seat += blockDim.x >> team_bits) {
@@ -221,21 +231,31 @@ __global__ void __launch_bounds__(kWideThreads, 4)
 #pragma unroll
     for (int a = 0; a < kBoxAxes; ++a)
       offset += (piece.first[a] - read.origin[a]) * plan.input.pitch[a];
-    int64_t position = piece.position;
-    const int planes = seated ? tile.extent[kOuterAxis] - static_cast<int>(seat) : 0;
+    offset = settled(offset);
 #pragma unroll 1
-    for (int plane = 0; plane < tile.extent[kOuterAxis]; plane += plan.plane_groups) {
-      typename Fold::State state[1] = {};
-      if (plane < planes) {
-        state[0] = fold_share(plan, fold, piece.size, member >> plan.cell_bits,
-                              member & ((1 << plan.cell_bits) - 1),
-                              box + offset + plane * plan.input.pitch[kOuterAxis]);
+    for (int round = 0; round < slices; round += plan.round_slices) {
+      if (round > 0) {
+        __syncthreads();
+        box = start_round(round);
       }
+      wait_for_boxes();
+      const int planes = settled(seated ? read.extent[kOuterAxis] - static_cast<int>(seat) : 0);
 #pragma unroll 1
-      for (int bit = 0; bit < team_bits; ++bit) state[0] = merge_across<Fold>(state[0], 1 << bit);
-      if (plane < planes && member == 0)
-        store_piece(problem, fold, piece, divisor, state, results, position, true);
-      position += plane_step;
+      for (int plane = 0; plane < read.extent[kOuterAxis]; plane += plan.plane_groups) {
+        typename Fold::State state[1] = {};
+        if (plane < planes) {
+          state[0] = fold_share(
+              plan, fold, piece.size, member >> plan.cell_bits,
+              member & ((1 << plan.cell_bits) - 1),
+              shared_at<Word>(0) + (box + offset + plane * plan.input.pitch[kOuterAxis]));
+        }
+#pragma unroll 1
+        for (int bit = 0; bit < team_bits; ++bit) state[0] = merge_across<Fold>(state[0], 1 << bit);
+        if (plane < planes && member == 0) {
+          store_piece(problem, fold, piece, divisor, state, results,
+                      piece.position + (round + plane) * slice_results, true);
+        }
+      }
     }
   }
 }

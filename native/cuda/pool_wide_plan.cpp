@@ -11,8 +11,8 @@
 namespace pyops::cuda {
 namespace {
 
-// Eight or more blocks share a multiprocessor, so some always wait for memory while others fold.
-constexpr int kTileBytes = 24 << 10;
+// Five or more blocks share a multiprocessor, so some always wait for memory while others fold.
+constexpr int kTileBytes = 40 << 10;
 constexpr int kMostSharedBytes = 48 << 10;
 // A thread's float32 sum of 16-bit floats stays short, and a warp's work within a load's latency.
 constexpr int kMostStagedCells = 4096;
@@ -20,6 +20,8 @@ constexpr Range<int> kDirectCells{32, 256};
 // With fewer threads, too few loads are in flight.
 constexpr int kDirectThreadsPerMultiprocessor = 768;
 constexpr int kStagedBytesPerThread = 128;
+constexpr int kMostRounds = 8;
+constexpr int kLeastBlocksPerMultiprocessor = 16;
 constexpr int kPiecesPerJoiner = 8;
 constexpr int kWarpBits = 5;
 
@@ -112,10 +114,10 @@ void choose_team(StagedPlan& plan, int64_t pieces, int bytes) {
   }
 }
 
-StagedPlan seat_tile(const WideProblem& wide, const Extent& tile, int bytes) {
+StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, const DeviceLimits& limits) {
   StagedPlan plan{};
   plan.problem = wide;
-  plan.grid = TileGrid(wide.all_pieces(), tile);
+  plan.round_slices = tile[kOuterAxis];
   const auto lay_out = [&](int threads) {
     plan.input = BoxLayout(input_of(wide), cells_under(wide, tile), kChunkBytes / bytes,
                            /*spaced=*/true, threads);
@@ -132,6 +134,13 @@ StagedPlan seat_tile(const WideProblem& wide, const Extent& tile, int bytes) {
   plan.seat_count = plan.plane_groups * per_plane;
   plan.threads = threads_for(int64_t{plan.seat_count} << bits, kWideThreads);
   lay_out(plan.threads);
+  // A thread with just one seat keeps it for several rounds, which repays finding its piece.
+  if (plan.seat_count << bits <= plan.threads) {
+    const int64_t spare = TileGrid(wide.all_pieces(), tile).count() /
+                          (limits.multiprocessors * knob("WF", kLeastBlocksPerMultiprocessor));
+    tile[kOuterAxis] *= static_cast<int>(std::clamp<int64_t>(spare, 1, kMostRounds));
+  }
+  plan.grid = TileGrid(wide.all_pieces(), tile);
   return plan;
 }
 
@@ -175,7 +184,7 @@ std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProb
       if (wide->axis[a].pieces.divisor() > 1) tileable[a + 1] = 1;
     }
     const Extent tile = fit_tile(tileable, granule, budget, price);
-    if (price(tile).footprint <= kMostSharedBytes) return seat_tile(*wide, tile, bytes);
+    if (price(tile).footprint <= kMostSharedBytes) return seat_tile(*wide, tile, bytes, limits);
   }
   return std::nullopt;
 }

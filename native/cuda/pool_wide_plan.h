@@ -50,6 +50,7 @@ struct StagedPlan {
   BoxLayout input;
   std::array<FastDivisor, kBoxAxes - 1> seats;  // the tile's sizes after the outer axis
   int seat_count;
+  int round_slices;  // the outer slices that are staged at a time
   int plane_groups;  // a team folds the same piece in every this-many-th plane
   int row_bits;      // the team is 2^row_bits by 2^cell_bits
   int cell_bits;

@@ -60,7 +60,8 @@ class RoundedSum:
         self.shape, self.dtype = exact.shape, dtype
         with np.errstate(all="ignore"):
             slack = np.where(np.isfinite(exact), magnitude, 0)
-            slack *= 1e-14 if dtype == np.float64 else 2e-6
+            # A plain float64 sum of tens of thousands of terms is off by hundreds of ulps.
+            slack *= 1e-13 if dtype == np.float64 else 2e-6
             self._low, self._nearest, self._high = (
                 (exact + shift).astype(np.float64).astype(dtype) for shift in (-slack, 0, slack)
             )

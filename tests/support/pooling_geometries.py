@@ -118,6 +118,8 @@ MULTI_TILE = {
     "global volumes with 32 channels": ((2, 9, 11, 13, 32), Window((9, 11, 13)), True),
     "large padded windows": ((2, 150, 170), Window((70, 90), (60, 75), (30, 44)), False),
     "uneven 17 to 7 planes": ((203, 17, 17), Window((5, 5), 2), False),
+    "many odd 3/2 planes": ((70, 37, 41), Window((3, 3), 2, 1), False),
+    "many 3/4 rows with 3 channels": ((45, 701, 3), Window((3,), 4, 1), True),
     "long 1-D windows with 4 channels": ((3, 2_500, 4), Window((45,), 1, "same"), True),
     "long windows, stride 1": ((140, 148), Window((7, 23), 1, (3, (20, 2))), False),
     "3/1 volume with 24 channels": ((9, 17, 20, 24), Window((3, 3, 3), 1, 1), True),
