@@ -18,9 +18,9 @@ from tests.support.pooling_problems import (
     pooling_problem,
 )
 from tests.support.pooling_reference import Pooling
-from tests.support.problems import every_kernel
+from tests.support.problems import Problem, every_kernel
 from tests.support.values import BFLOAT16, FLOATS, NUMBERS, pick, values_to_sum
-from tests.support.windows import Window
+from tests.support.windows import AdaptiveWindow, Window
 
 
 def _sometimes_misaligned(problem, rng):
@@ -71,6 +71,32 @@ def test_random_small_problems(kernel):
 @every_kernel(*FUNCTIONS)
 def test_problems_of_many_tiles(kernel):
     kernel.check_all(_multi_tile_problems(kernel.operator))
+
+
+# Input shape, output size and `channels_last`. Some have more windows than cells.
+_ADAPTIVE = [
+    ((40, 65, 65), (6, 6), False),
+    ((300, 17, 17), (7, 7), False),
+    ((2, 65, 65, 24), (6, 6), True),
+    ((301, 403, 3), (224, 224), True),
+    ((2, 50, 70), (173, 211), False),
+    ((11, 90, 53), (4, 131, 20), False),
+    ((100_003,), (30_011,), False),
+    ((2, 9_001), (7,), False),
+]
+
+
+@pytest.mark.multi_tile
+@every_kernel(*(name for name in FUNCTIONS if name.startswith("adaptive")))
+def test_uneven_adaptive_windows_over_many_tiles(kernel):
+    rng = np.random.default_rng(10)
+    kernel.check_all(
+        [
+            pooling_problem(kernel.operator, Pooling(shape, AdaptiveWindow(size), last), dtype, rng)
+            for shape, size, last in _ADAPTIVE
+            for dtype in (np.float32, np.float16)
+        ]
+    )
 
 
 def _stray_index_problem(pooling, dtype, share, rng):
@@ -177,4 +203,45 @@ def test_long_windows_with_stride_one(kernel):
             problems.append(_sometimes_misaligned(problem, rng))
         for _ in range(0 if kernel.operator == "avg_pool" else 4):
             problems.append(_sometimes_misaligned(mask_problem(kernel.operator, pooling, rng), rng))
+    kernel.check_all(problems)
+
+
+@every_kernel("lp_pool")
+def test_norms_whose_powers_leave_the_range_of_float64(kernel):
+    rng = np.random.default_rng(8)
+    problems = []
+    for geometry in _OVERLAPPING:
+        pooling = Pooling(*geometry)
+        for dtype, p, digits in (
+            (np.float64, 2, 300),
+            (np.float32, 2, 37),
+            (np.float32, 6, 37),
+            (np.float32, 20, 37),
+            (np.float32, 20, 3),
+        ):
+            for low, high in ((-1, -0.9), (-1, 1), (0.9, 0.98)):
+                x = (10 ** (rng.uniform(low, high, pooling.input_shape) * digits)).astype(dtype)
+                keywords = {**pooling.keywords(), "p": p}
+                problems.append(Problem("lp_pool", (x,), keywords, (pooling.lp_norm(x, p),)))
+    kernel.check_all(problems)
+
+
+@pytest.mark.multi_tile
+@every_kernel("avg_pool")
+def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
+    rng = np.random.default_rng(9)
+    problems = []
+    for dtype, taps in (
+        (np.uint8, 2**14),
+        (np.uint16, 2**6),
+        (np.uint32, 2**19),
+        (np.int32, 2**19),
+    ):
+        for length in (taps - 1, taps, 4 * taps + 1):
+            # Means as near to a tie as they can be, from either side.
+            x = np.full((2, length), np.iinfo(dtype).max - 1, dtype)
+            x[0, : length // 2] += 1
+            x[1, : length // 2] -= 1
+            pooling = Pooling(x.shape, Window((length,)), False)
+            problems.append(average_problem(pooling, rng.permuted(x, axis=1)))
     kernel.check_all(problems)

@@ -96,7 +96,10 @@ class Pooling:
 
     def _lp_taps_and_norms(self, x, p):
         taps = self._gather(self._planes(_widened(x)), padding=0)
-        return taps, (abs(taps) ** p).sum(axis=-1) ** (1 / taps.dtype.type(p))
+        largest = abs(taps).max(axis=-1)
+        scale = np.where(np.isfinite(largest) & (largest > 0), largest, 1)
+        powers = (abs(taps) / scale[..., None]) ** p
+        return taps, scale * powers.sum(axis=-1) ** (1 / taps.dtype.type(p))
 
     def _spread(self, shares, dtype, magnification=1):
         """Adds [plane, output, tap] where the taps lie. Padding lands in an extra column."""

@@ -275,7 +275,7 @@ void forward(const ForwardPlan& plan, const Call& call) {
 }  // namespace
 
 Prepared prepare_forward(const PoolProblem& problem, const std::vector<Reducer>& reducers) {
-  Refusal refusal{"its sums would be too wide for a vector's lanes"};
+  Refusal refusal{"its sums lack the range or the accuracy"};
   for (const Reducer& reducer : reducers) {
     const auto planned = plan_forward(problem, reducer);
     if (const auto* plan = std::get_if<ForwardPlan>(&planned)) {

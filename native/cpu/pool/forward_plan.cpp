@@ -100,8 +100,8 @@ std::vector<T> plan_table(ForwardPlan& plan, int first_dim, const Entry& entry) 
 void plan_divisors(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
   int& axes = plan.divisor_axes = kSpatialAxes;
-  // Folded windows can have more taps than a float counts.
-  while (axes > 0 && plan.pieces == 0 &&
+  const bool float_counts_taps = plan.pieces == 0 && problem.tap_count() <= 1 << 24;
+  while (axes > 0 && float_counts_taps &&
          plan.tile[dim_of(axes - 1)] == problem.axis[axes - 1].output &&
          product(plan.tile, dim_of(axes - 1)) <= kLongestDivisorTable) {
     --axes;

@@ -117,7 +117,7 @@ struct Reducer {
 template <SimdLevel>
 Reducer extreme_reducer(const PoolProblem& problem);
 
-// These give the fastest first, and none if no vector type is wide enough.
+// These give the fastest first. There may be none.
 template <SimdLevel>
 std::vector<Reducer> average_reducers(pyops_dtype dtype);
 

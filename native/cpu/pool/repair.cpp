@@ -22,15 +22,17 @@ void redo_where(const PoolProblem& problem, const Call& call, const Box& windows
   });
 }
 
+// Whether an element under the windows is neither zero nor infinite, and yet outside these bounds.
 template <class T>
-bool can_overflow(const PoolProblem& problem, const T* x, const Box& windows) {
-  double safe = std::numeric_limits<Wide<T>>::max() / 2;
-  for (const Axis& axis : problem.axis) safe /= static_cast<double>(axis.kernel);
+bool has_magnitude_outside(const PoolProblem& problem, const Call& call, const Box& windows,
+                           double least, double most) {
+  const auto* x = static_cast<const T*>(call.data[0]);
   bool found = false;
   for_each_element(input_shape(problem), cells_under(problem, windows),
                    [&](const Dims& /*at*/, int64_t position) {
                      const double magnitude = std::abs(static_cast<Wide<T>>(x[position]));
-                     found |= magnitude > safe && std::isfinite(magnitude);
+                     found |= (magnitude < least || magnitude > most) && magnitude != 0 &&
+                              std::isfinite(magnitude);
                    });
   return found;
 }
@@ -50,12 +52,26 @@ void restore_tied_bits(const PoolProblem& problem, const Call& call, const Box& 
 
 void redo_overflowed_averages(const PoolProblem& problem, const Call& call, const Box& windows) {
   visit_float(problem.dtype, [&]<class T>(T) {
+    double safe = std::numeric_limits<Wide<T>>::max() / 2;
+    for (const Axis& axis : problem.axis) safe /= static_cast<double>(axis.kernel);
     // Data with many NaNs or infinities of its own stays off the slow way.
-    if (!can_overflow(problem, static_cast<const T*>(call.data[0]), windows)) return;
+    if (!has_magnitude_outside<T>(problem, call, windows, 0, safe)) return;
     redo_where<T>(
         problem, call, windows, [](Wide<T> value) { return !std::isfinite(value); },
         [&](const T* plane, const Point& window, int64_t /*position*/) {
           return average_of(problem, plane, window);
+        });
+  });
+}
+
+void redo_norms_out_of_range(const PoolProblem& problem, const Call& call, const Box& windows) {
+  visit_float(problem.dtype, [&]<class T>(T) {
+    const double safe = std::pow(kLargestPower, 1 / problem.p);
+    if (!has_magnitude_outside<T>(problem, call, windows, 1 / safe, safe)) return;
+    redo_where<T>(
+        problem, call, windows, [](Wide<T> /*value*/) { return true; },
+        [&](const T* plane, const Point& window, int64_t /*position*/) {
+          return lp_norm_of(problem, plane, window);
         });
   });
 }

@@ -12,4 +12,10 @@ void restore_tied_bits(const PoolProblem& problem, const Call& call, const Box& 
 // Computes averages again if their sums may have overflowed.
 void redo_overflowed_averages(const PoolProblem& problem, const Call& call, const Box& windows);
 
+// Powers between this and its inverse can be summed without scaling.
+inline constexpr double kLargestPower = 0x1p900;
+
+// Computes Lp norms again, with scaling, if an element's power is beyond those bounds.
+void redo_norms_out_of_range(const PoolProblem& problem, const Call& call, const Box& windows);
+
 }  // namespace pyops::cpu::pool

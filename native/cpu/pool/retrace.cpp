@@ -60,6 +60,7 @@ struct RetracePlan {
   Retracer retracer;
   TileGrid grid;  // of dx
   Layout layout;
+  KeyOrder order;
   int64_t moved_bytes;
 };
 
@@ -100,11 +101,14 @@ class RetraceWorker {
   }
 
   void choose(const Box& windows) {
+    const int key_bytes = bytes_of(problem_.dtype);
+    lanes_ = loops_.vector_bytes / key_bytes;
     int64_t end = layout_.length_of(windows.count) + layout_.whole_reach();
-    std::memset(cells_, 0, (end + kSpare) * sizeof(uint32_t));
+    std::memset(cells_, 0, (end + kSpare) * key_bytes);
     const Box cells = cells_under(problem_, windows);
-    for_each_block(input_shape(problem_), cells, place_of(cells, windows),
-                   [&](const Block& block) { loops_.load_keys(block, call_.data[0], cells_); });
+    for_each_block(input_shape(problem_), cells, place_of(cells, windows), [&](const Block& block) {
+      loops_.load_keys(plan_.order, block, call_.data[0], cells_);
+    });
     // W goes first, so that the earliest row, and then the earliest slice, settles a tie.
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
       if (layout_.reach[a] == 0) continue;
@@ -114,6 +118,7 @@ class RetraceWorker {
   }
 
   void route(const Box& windows, const Box& tile) {
+    lanes_ = loops_.vector_bytes / int{sizeof(float)};
     const int64_t first = place_of(tile, windows);
     const int64_t last = first + layout_.length_of(tile.count);
     std::memset(cells_, 0, (last + kSpare) * sizeof(uint32_t));
@@ -141,7 +146,7 @@ class RetraceWorker {
   Leg leg(int a, int64_t begin, int64_t end) {
     const Axis& axis = problem_.axis[a];
     return {axis.kernel, axis.dilation * layout_.pitch[dim_of(a)], begin, end,
-            prefetcher_.take(vectors_in(end - begin, loops_.lanes))};
+            prefetcher_.take(vectors_in(end - begin, lanes_))};
   }
 
   uint8_t* winners(int axis) {
@@ -156,7 +161,7 @@ class RetraceWorker {
     const Dims pitch = dense_pitches(shape);
     const Walk walk({place, dot(box.first, pitch)}, box.count, layout_.pitch, pitch);
     walk.for_each_block(kFinishedSums, [&](Block& block) {
-      block.ahead = prefetcher_.take(block.vectors(loops_.lanes));
+      block.ahead = prefetcher_.take(block.vectors(lanes_));
       body(block);
     });
   }
@@ -168,6 +173,7 @@ class RetraceWorker {
   const Layout& layout_;
   const Call& call_;
   uint32_t* cells_;
+  int lanes_ = 0;  // of the loops now running
   Prefetcher prefetcher_;
 };
 
@@ -188,7 +194,8 @@ Estimate estimate(const PoolProblem& problem, int lanes, const Dims& tile) {
 }  // namespace
 
 Prepared prepare_retrace(const PoolProblem& problem, const Retracer& retracer) {
-  if (retracer.lanes == 0) return Refusal{"it sums in float32"};
+  const int lanes = retracer.vector_bytes / int{sizeof(float)};
+  if (lanes == 0) return Refusal{"it sums in float32"};
   double footprint = 1;
   for (const Axis& axis : problem.axis) {
     footprint *= static_cast<double>(axis.extent() + axis.pad_before + axis.pad_after);
@@ -196,8 +203,8 @@ Prepared prepare_retrace(const PoolProblem& problem, const Retracer& retracer) {
       return Refusal{"it takes small windows with stride 1"};
     }
   }
-  const auto choice = cheapest_tile(input_shape(problem), retracer.lanes, [&](const Dims& tile) {
-    return estimate(problem, retracer.lanes, tile);
+  const auto choice = cheapest_tile(input_shape(problem), lanes, [&](const Dims& tile) {
+    return estimate(problem, lanes, tile);
   });
   if (!choice) return Refusal{"one window is larger than a tile"};
   const Layout layout(problem, choice->tile);
@@ -205,8 +212,12 @@ Prepared prepare_retrace(const PoolProblem& problem, const Retracer& retracer) {
     return Refusal{"a tile would be mostly halo"};
   }
   const RetracePlan plan{
-      problem, retracer, TileGrid(input_shape(problem), choice->tile, TileGrid::kMemoryOrder),
-      layout, (2 * problem.input_count() + problem.output_count()) * bytes_of(problem.dtype)};
+      problem,
+      retracer,
+      TileGrid(input_shape(problem), choice->tile, TileGrid::kMemoryOrder),
+      layout,
+      key_order(problem.dtype, Reduction::kMax),
+      (2 * problem.input_count() + problem.output_count()) * bytes_of(problem.dtype)};
   return Launch{[plan](const Call& call) {
     parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
                  [&](int64_t begin, int64_t end) { RetraceWorker(plan, call).run(begin, end); });

@@ -4,8 +4,7 @@
 // tap won, and dy then goes back through those choices, one axis at a time and all in vectors.
 #pragma once
 
-#include "cpu/pool/walk.h"
-#include "cpu/simd_level.h"
+#include "cpu/pool/reducer.h"
 
 namespace pyops::cpu::pool {
 
@@ -18,13 +17,13 @@ struct Leg {
   Lookahead ahead;
 };
 
-// Vector loops over 32-bit cells, which hold keys on the way there and sums on the way back. Their
-// beats are vectors.
+// Vector loops over cells that hold keys as wide as the dtype on the way there, and float32 sums on
+// the way back. Their beats are vectors.
 struct Retracer {
-  int lanes = 0;
+  int vector_bytes = 0;
   // Every key is above zero, which stands for padding.
-  void (*load_keys)(const Block&, const void* x, uint32_t* cells) = nullptr;
-  void (*choose)(const Leg&, uint32_t* cells, uint8_t* winners) = nullptr;
+  void (*load_keys)(const KeyOrder&, const Block&, const void* x, void* cells) = nullptr;
+  void (*choose)(const Leg&, void* cells, uint8_t* winners) = nullptr;
   void (*load_sums)(const Block&, const void* dy, uint32_t* cells) = nullptr;
   void (*route)(const Leg&, uint32_t* cells, const uint8_t* winners) = nullptr;
   void (*finish)(const Block&, const uint32_t* cells, void* dx) = nullptr;

@@ -58,16 +58,17 @@ Estimate estimate(const SpreadPlan& plan, const Dims& tile) {
   const int64_t scratch_bytes = 2 * buffer_bytes(plan, tile);
   const double store = cost::kStore + 2 * cost::far_share(real(scratch_bytes)) * cost::kFarByte *
                                           plan.spreader.vector_bytes;
-  double cycles = cost::kTile + real(product(tile)) / lanes * store;
+  double cycles = cost::kSpreadTile + real(product(tile)) / lanes * store;
   double lines = real(tile[kPlane]) * real(windows[kDepth]) * real(windows[kRow]);
   const double loaded = lines * real(windows[kColumn]) * real(tile[kChannel]);
   for (int a = kSpatialAxes - 1; a >= 0; --a) {
     const int dim = dim_of(a);
     if (needs_pass(problem.axis[a])) {
-      const double steps = lines * real(ceil_div(tile[dim], cells_per_step(plan, a, tile)));
+      const double steps = real(ceil_div(tile[dim], cells_per_step(plan, a, tile)));
       const double vectors = real(ceil_div<int64_t>(product(tile, dim + 1), lanes));
       const double terms = real(most_windows_over(problem.axis[a], 1));
-      cycles += steps * (cost::kRun + vectors * (terms * cost::kScratchTap + store));
+      cycles += steps * (cost::kSpreadStep +
+                         lines * (cost::kRun + vectors * (terms * cost::kScratchTap + store)));
     }
     lines /= real(windows[dim - 1]);
   }

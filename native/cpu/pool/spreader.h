@@ -29,7 +29,7 @@ struct Recipe {
   std::vector<Shuffle> shuffles;  // one for each term, or none
 };
 
-// Follows a recipe from [lines][windows][item] to [lines][cells][item]. Vectors overrun both.
+// Follows a recipe from [lines][windows][item] to [lines][cells][item]. Vectors overrun the first.
 struct Expand {
   const Recipe* recipe;
   const void* from;

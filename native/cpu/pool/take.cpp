@@ -98,6 +98,13 @@ struct Slice {
   Slice(const PoolProblem& problem, const Call& call, int64_t outer)
       : x(static_cast<const Bits*>(call.data[0]) + outer * problem.input_plane() * problem.inner),
         y(static_cast<Bits*>(call.data[2]) + outer * problem.output_plane() * problem.inner) {}
+
+  // Targets jump between rows, which hides from the hardware that they drift steadily down.
+  [[nodiscard]] Bits read(int64_t target) const {
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(x + target) - kTakenAheadBytes;
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(*-no-int-to-ptr)
+    return x[target];
+  }
 };
 
 // Items are the pixels of y. Each thread goes backwards through all of its memory.
@@ -109,14 +116,14 @@ void take(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
                                 lesser(end - outer * plane, plane)};
     const Slice<Bits> slice(plan.problem, call, outer);
     for_each_target<Index>(plan, call, outer, pixels, [slice](int64_t position, int64_t target) {
-      slice.y[position] = slice.x[target];
+      slice.y[position] = slice.read(target);
     });
   }
 }
 
-// One bit for each element of an outer slice of x, in whole cache lines.
+// A byte for each element of an outer slice of x: with bits, neighbours would wait for each other.
 int64_t mark_bytes(const PoolProblem& problem) {
-  return round_up<int64_t>(ceil_div<int64_t>(problem.input_plane() * problem.inner, 8), 64);
+  return round_up<int64_t>(problem.input_plane() * problem.inner, 64);
 }
 
 int64_t mark_groups(const PoolProblem& problem) { return lesser(problem.outer, kMarkedSlices); }
@@ -132,11 +139,9 @@ void take_once(const TakePlan& plan, const Call& call, int64_t begin, int64_t en
     const Slice<Bits> slice(problem, call, outer);
     for_each_target<Index>(plan, call, outer, {0, problem.output_plane()},
                            [slice, marks](int64_t position, int64_t target) {
-                             const unsigned seen = marks[target >> 3];
-                             const unsigned mark = 1U << (target & 7);
-                             const Bits value = slice.x[target];
-                             marks[target >> 3] = static_cast<uint8_t>(seen | mark);
-                             slice.y[position] = (seen & mark) == 0 ? value : Bits{};
+                             const Bits value = slice.read(target);
+                             slice.y[position] = marks[target] == 0 ? value : Bits{};
+                             marks[target] = 1;
                            });
   }
 }

@@ -33,8 +33,10 @@ inline constexpr int64_t kScatterBatch = 512;
 inline constexpr double kMostRecipeTerms = 1 << 17;
 // A tile this long loses little by being cut to whole strides.
 inline constexpr int64_t kLeastStridesPerTile = 8;
+// How far ahead of an index's target x is prefetched: about what arrives during one miss.
+inline constexpr int64_t kTakenAheadBytes = 4096;
 // The unpool gradient keeps marks for this many outer slices, which bounds its threads.
-inline constexpr int64_t kMarkedSlices = 64;
+inline constexpr int64_t kMarkedSlices = 32;
 
 // Retracing costs as much for a tile's halo as for its cells, so with more halo than this, finding
 // indices and scattering is faster.
@@ -76,7 +78,9 @@ inline constexpr double kGatheredTap = 1.8;   // loading and encoding a vector o
 inline constexpr double kScratchTap = 0.8;    // loading a vector of scratch, seldom aligned
 inline constexpr double kStore = 1;
 inline constexpr double kScatteredWindow = 2;
-inline constexpr double kRetracedTap = 3;  // a vector, there and back
+inline constexpr double kSpreadTile = 1000;  // it starts more loops than other tiles
+inline constexpr double kSpreadStep = 15;    // loading the terms of a step
+inline constexpr double kRetracedTap = 3;    // a vector, there and back
 // Scratch beyond this leaves L1, and each of its bytes costs more at each visit.
 inline constexpr double kNearBytes = 32 << 10;
 inline constexpr double kFarByte = 0.01;

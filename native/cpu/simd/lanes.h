@@ -160,13 +160,18 @@ PYOPS_INLINE Vector<Wide<T>> widen(Stored<T> stored) {
   }
 }
 
+// Each word's top half is the nearest bfloat16.
+PYOPS_INLINE Vector<uint32_t> rounded_to_top_half(Vector<float> wide) {
+  const auto word = as_lanes<uint32_t>(wide);
+  const auto rounded = word + 0x7fff + (word >> 16 & 1);
+  return wide == wide ? rounded : 0x7fc00000;  // NOLINT(misc-redundant-expression)
+}
+
 // Rounds to nearest, ties to even.
 template <class T>
 PYOPS_INLINE Stored<T> narrow(Vector<Wide<T>> wide) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    const auto word = as_lanes<uint32_t>(wide);
-    const auto rounded = (word + 0x7fff + (word >> 16 & 1)) >> 16;
-    return convert<uint16_t>(wide == wide ? rounded : 0x7fc0);  // NOLINT(misc-redundant-expression)
+    return convert<uint16_t>(rounded_to_top_half(wide) >> 16);
   } else if constexpr (std::is_same_v<T, Float16>) {
 #ifdef PYOPS_AVX512
     return bit_cast<Stored<T>>(_mm512_maskz_cvtps_ph(0xffff, wide, _MM_FROUND_TO_NEAREST_INT));
@@ -182,6 +187,17 @@ PYOPS_INLINE Stored<T> narrow(Vector<Wide<T>> wide) {
 #endif
   } else {
     return wide;
+  }
+}
+
+// Two registers of float32 as one of a 16-bit float.
+template <class T>
+PYOPS_INLINE Vector<uint16_t> narrow_two(Vector<float> low, Vector<float> high) {
+  if constexpr (std::is_same_v<T, BFloat16>) {
+    return alternate_lanes<1>(as_lanes<uint16_t>(rounded_to_top_half(low)),
+                              as_lanes<uint16_t>(rounded_to_top_half(high)));
+  } else {
+    return join<Vector<uint16_t>>(narrow<T>(low), narrow<T>(high));
   }
 }
 

@@ -1,6 +1,7 @@
 // The reducers that average.
 #include <limits>
 
+#include "common/pool_plain.h"
 #include "cpu/pool/repair.h"
 #include "cpu/simd/pool_sums.h"
 
@@ -91,6 +92,68 @@ class IntegerAverage {
   Sum bias_;
 };
 
+// Integers of either sign whose sums no float holds. The accumulator is two 64-bit sums: of the
+// values' low 32 bits, and of the rest.
+template <class Bits>
+class LongAverage {
+ public:
+  using Source = Bits;
+  using Lanes = Vector<uint64_t>;
+  static constexpr int kCount = kLanes<uint64_t>;
+
+  struct Sums {
+    Lanes low;
+    Lanes high;
+  };
+
+  explicit LongAverage(const pool::Gather& job) : flip_(job.reducer->order.flip) {}
+
+  Sums start(const Bits* from, auto lanes, uint32_t /*tag*/) const {
+    const Lanes keys = convert<uint64_t>(lanes.template load<Vector<Bits, kCount>>(from)) ^ flip_;
+    return {(keys & UINT32_MAX) - (flip_ & UINT32_MAX), (keys >> 32) - (flip_ >> 32)};
+  }
+
+  Sums add(Sums sums, const Bits* from, auto lanes, uint32_t tag) const {
+    const Sums next = start(from, lanes, tag);
+    return {sums.low + next.low, sums.high + next.high};
+  }
+
+  static void put(Sums sums, void* scratch, int64_t element, auto lanes) {
+    uint64_t* pairs = static_cast<uint64_t*>(scratch) + 2 * element;
+    (lanes * 2).store(pairs, interleave<0>(sums.low, sums.high));
+    (lanes * 2).store(pairs, interleave<1>(sums.low, sums.high), kCount);
+  }
+
+  static bool needs_repair() { return false; }
+
+  static bool finish(const pool::Finish& job, const Block& block) {
+    for_each_row(block, [&](Place row) {
+      const auto* pairs = static_cast<const char*>(job.scratch) + row.scratch * kPairBytes;
+      for (int64_t i = 0; i < block.run; ++i) {
+        const auto [low, high] = load<std::array<int64_t, 2>>(pairs + i * kPairBytes);
+        const auto divisor = static_cast<int64_t>(job.divisor * job.divisors[row.table + i]);
+        const __int128 sum = static_cast<__int128>(high) * (int64_t{1} << 32) + low;
+        static_cast<Bits*>(job.y)[row.operand + i] =
+            static_cast<Bits>(rounded_quotient<__int128>(sum, divisor));
+      }
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer(pyops_dtype dtype) {
+    pool::Reducer reducer = reducer_of<LongAverage, Add<uint64_t>>(kPairBytes);
+    reducer.finish = finish;
+    reducer.order = pool::key_order(dtype, Reduction::kMax);
+    reducer.most_taps = INT32_MAX;
+    return reducer;
+  }
+
+ private:
+  static constexpr int kPairBytes = 2 * sizeof(uint64_t);
+
+  uint64_t flip_;
+};
+
 std::vector<pool::Reducer> reducers_for(pyops_dtype dtype) {
   return visit_summable(dtype, [&]<class T>(T) -> std::vector<pool::Reducer> {
     if constexpr (!std::is_integral_v<T>) {
@@ -98,9 +161,9 @@ std::vector<pool::Reducer> reducers_for(pyops_dtype dtype) {
     } else if constexpr (sizeof(T) < sizeof(float)) {
       return {IntegerAverage<T, float>::reducer(dtype), IntegerAverage<T, double>::reducer(dtype)};
     } else if constexpr (sizeof(T) < sizeof(double)) {
-      return {IntegerAverage<T, double>::reducer(dtype)};
+      return {IntegerAverage<T, double>::reducer(dtype), LongAverage<T>::reducer(dtype)};
     } else {
-      return {};
+      return {LongAverage<T>::reducer(dtype)};
     }
   });
 }

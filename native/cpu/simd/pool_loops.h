@@ -23,7 +23,7 @@ struct AllLanes {
   }
 
   template <class V>
-  static V clear_rest(V vector) {
+  static V clear_rest(V vector, int64_t /*first*/ = 0) {
     return vector;
   }
 };
@@ -49,8 +49,8 @@ struct FirstLanes {
   }
 
   template <class V>
-  V clear_rest(V vector) const {
-    return iota<V>() < static_cast<LaneOf<V>>(count) ? vector : V{};
+  V clear_rest(V vector, int64_t first = 0) const {
+    return iota<V>() < static_cast<LaneOf<V>>(count - first) ? vector : V{};
   }
 
   // The same elements, in a vector that gives each `factor` lanes.
@@ -103,10 +103,12 @@ void for_each_vector_once(int64_t run, const Body& body) {
   if (done < run) body(done, FirstLanes{run - done});
 }
 
-// `produce(first, lanes)` gives a register, or half of one, of the run's elements, and is called
-// once for each. Only whole cache lines are streamed.
-template <class V, class Produce>
-void write_run(LaneOf<V>* to, int64_t count, bool streams, const Produce& produce) {
+// `produce(first, lanes)` gives a register of the run's elements as Wide<T>, and is called once for
+// each. Only whole cache lines are streamed.
+template <class T, class Produce>
+void write_run(void* array, int64_t offset, int64_t count, bool streams, const Produce& produce) {
+  using V = Stored<T>;
+  auto* const to = static_cast<LaneOf<V>*>(array) + offset;
   constexpr int kCount = kLanesOf<V>;
   constexpr int64_t kLine = kCacheLineBytes / sizeof(LaneOf<V>);
   const auto to_line =
@@ -114,16 +116,16 @@ void write_run(LaneOf<V>* to, int64_t count, bool streams, const Produce& produc
   int64_t done = 0;
   for (int64_t end = streams ? lesser(to_line, count) : count;; end = count) {
     for_each_vector_once<kCount>(end - done, [&](int64_t first, auto lanes) {
-      lanes.store(to + done + first, produce(done + first, lanes));
+      lanes.store(to + done + first, narrow<T>(produce(done + first, lanes)));
     });
     if (end == count) return;
     const int64_t lines_end = end + (count - end) / kLine * kLine;
     for (done = end; done < lines_end; done += kLanes<LaneOf<V>>) {
-      const V low = produce(done, AllLanes{});
+      const auto low = produce(done, AllLanes{});
       if constexpr (sizeof(V) == kVectorBytes) {
-        stream(to + done, low);
+        stream(to + done, narrow<T>(low));
       } else {
-        stream(to + done, join<Vector<LaneOf<V>>>(low, produce(done + kCount, AllLanes{})));
+        stream(to + done, narrow_two<T>(low, produce(done + kCount, AllLanes{})));
       }
     }
   }

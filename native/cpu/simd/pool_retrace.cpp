@@ -11,29 +11,32 @@ using Sums = Vector<float>;
 constexpr int kCount = kLanes<uint32_t>;
 using Winners = Vector<uint8_t, kCount>;
 
-template <class T>
-[[gnu::flatten]] void load_keys(const Block& block, const void* x, uint32_t* cells) {
-  const KeyCoder<uint32_t, kCount> coder(pool::key_order(PYOPS_FLOAT32, Reduction::kMax));
-  for_each_vector<kCount>(block, [&](Place at, auto lanes) {
-    const Sums values =
-        widen<T>(lanes.template load<Stored<T>>(static_cast<const T*>(x) + at.operand));
-    lanes.store(cells + at.scratch, coder.merge_ties(coder.encode(bit_cast<Words>(values))) + 1);
+template <class Bits>
+[[gnu::flatten]] void load_keys(const pool::KeyOrder& order, const Block& block, const void* x,
+                                void* cells) {
+  const KeyCoder<Bits, kLanes<Bits>> coder(order);
+  for_each_vector<kLanes<Bits>>(block, [&](Place at, auto lanes) {
+    const auto bits = lanes.template load<Vector<Bits>>(static_cast<const Bits*>(x) + at.operand);
+    lanes.store(static_cast<Bits*>(cells) + at.scratch, coder.merge_ties(coder.encode(bits)) + 1);
   });
 }
 
-[[gnu::flatten]] void choose(const pool::Leg& shared_leg, uint32_t* cells, uint8_t* winners) {
+template <class Bits>
+[[gnu::flatten]] void choose(const pool::Leg& shared_leg, void* cells, uint8_t* winners) {
+  using Keys = Vector<Bits>;
   pool::Leg leg = shared_leg;
   with_tap_count<2, 5>(leg.taps, [&](auto taps) {
-    for (int64_t at = leg.begin; at < leg.end; at += kCount) {
+    for (int64_t at = leg.begin; at < leg.end; at += kLanes<Bits>) {
       leg.ahead.beat();
-      auto best = load<Words>(cells + at);
-      Words winner{};
-      for (uint32_t tap = 1; tap < taps; ++tap) {
-        const auto keys = load<Words>(cells + at + tap * leg.tap_pitch);
-        winner = keys > best ? splat<Words>(tap) : winner;
+      Bits* const window = static_cast<Bits*>(cells) + at;
+      auto best = load<Keys>(window);
+      Keys winner{};
+      for (int64_t tap = 1; tap < taps; ++tap) {
+        const auto keys = load<Keys>(window + tap * leg.tap_pitch);
+        winner = keys > best ? splat<Keys>(static_cast<Bits>(tap)) : winner;
         best = lane_max(best, keys);
       }
-      store(cells + at, best);
+      store(window, best);
       store(winners + at, convert<uint8_t>(winner));
     }
   });
@@ -76,7 +79,12 @@ pool::Retracer float_retracer(pyops_dtype dtype) {
   if (!contains(kFloats, dtype)) return {};
   return visit_float(dtype, []<class T>(T) -> pool::Retracer {
     if constexpr (std::is_same_v<Wide<T>, float>) {
-      return {kCount, load_keys<T>, choose, load_sums<T>, route, finish<T>};
+      return {kVectorBytes,
+              load_keys<Unsigned<sizeof(T)>>,
+              choose<Unsigned<sizeof(T)>>,
+              load_sums<T>,
+              route,
+              finish<T>};
     } else {
       return {};
     }

@@ -176,13 +176,12 @@ template <class T>
   pool::Lookahead ahead = block.ahead;
   for_each_row(block, [&](Place row) {
     Wide<T>* from = static_cast<Wide<T>*>(sums) + row.scratch;
-    write_run<Stored<T>>(static_cast<LaneOf<Stored<T>>*>(dx) + row.operand, run, streams,
-                         [&](int64_t first, auto lanes) {
-                           ahead.beat();
-                           const auto finished = narrow<T>(load<Sums>(from + first));
-                           lanes.store(from + first, Sums{});
-                           return finished;
-                         });
+    write_run<T>(dx, row.operand, run, streams, [&](int64_t first, auto lanes) {
+      ahead.beat();
+      const auto finished = load<Sums>(from + first);
+      lanes.store(from + first, Sums{});
+      return finished;
+    });
   });
 }
 

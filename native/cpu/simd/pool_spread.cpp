@@ -27,53 +27,90 @@ Words shuffled(Words words, Words sources) {
 constexpr bool kCanShuffle = false;
 #endif
 
-// Calls `step(from, to, first term, count of terms)` for each step of each line.
-template <class Sum, class Step>
-void for_each_step(const pool::Expand& job, const Step& step) {
-  const int32_t* const counts = job.recipe->term_counts.data();
-  const int64_t steps = std::ssize(job.recipe->term_counts);
+// Calls `use(term)`, where `term(n)` is `make(n)`: made just once if the count is a constant, so
+// that it can stay in registers.
+template <class Count, class Make, class Use>
+void with_terms(Count /*count*/, const Make& make, const Use& use) {
+  if constexpr (std::is_integral_v<Count>) {
+    use(make);
+  } else {
+    std::array<decltype(make(0)), Count::value> terms;
+    for (int n = 0; n < Count::value; ++n) terms[n] = make(n);
+    use([&](int64_t n) { return terms[n]; });
+  }
+}
+
+// Takes each step on all lines at once. `make(term)` gives a function from a place among the
+// windows to the term's share.
+template <class Sum, class Make>
+void take_steps(const pool::Expand job, const Make& make) {
+  const int64_t from_pitch = job.windows * job.item;
+  const int64_t to_pitch = job.cells * job.item;
   const int64_t step_pitch = job.recipe->cells_per_step * job.item;
-  for (int64_t line = 0; line < job.lines; ++line) {
-    const Sum* from = static_cast<const Sum*>(job.from) + line * job.windows * job.item;
-    Sum* to = static_cast<Sum*>(job.to) + line * job.cells * job.item;
-    for (int64_t i = 0, first = 0; i < steps; first += counts[i++]) {
-      with_tap_count<1, 3>(counts[i],
-                           [&](auto count) { step(from, to + i * step_pitch, first, count); });
-    }
+  pool::Lookahead ahead = job.ahead;
+  int64_t first_term = 0;
+  int64_t first_sum = 0;
+  for (const int64_t terms : job.recipe->term_counts) {
+    const int64_t run = lesser(step_pitch, to_pitch - first_sum);
+    with_tap_count<1, 5>(terms, [&](auto count) {
+      const auto nth = [&](int64_t n) { return make(first_term + n); };
+      with_terms(count, nth, [&](const auto& term) {
+        const auto* from = static_cast<const Sum*>(job.from);
+        Sum* to = static_cast<Sum*>(job.to) + first_sum;
+        for (int64_t line = 0; line < job.lines; ++line, from += from_pitch, to += to_pitch) {
+          for_each_vector_once<kLanes<Sum>>(run, [&](int64_t done, auto lanes) {
+            ahead.beat();
+            Vector<Sum> sums{};
+            for (int64_t n = 0; n < count; ++n) sums += term(n)(from + done);
+            lanes.store(to + done, sums);
+          });
+        }
+      });
+    });
+    first_term += terms;
+    first_sum += step_pitch;
   }
 }
 
 template <class Sum>
-[[gnu::flatten]] void expand(const pool::Expand& shared_job) {
-  using Sums = Vector<Sum>;
-  pool::Expand job = shared_job;
-  const Recipe::Term* __restrict terms = job.recipe->terms.data();
+struct Share {
+  int64_t offset;
+  Vector<Sum> weights;
+
+  Vector<Sum> operator()(const Sum* from) const {
+    return load<Vector<Sum>>(from + offset) * weights;
+  }
+};
+
+#ifdef __AVX2__
+template <class Sum>
+struct ShuffledShare {
+  int64_t offset;
+  Vector<Sum> weights;
+  Words sources;
+
+  Vector<Sum> operator()(const Sum* from) const {
+    return bit_cast<Vector<Sum>>(shuffled(load<Words>(from + offset), sources)) * weights;
+  }
+};
+#endif
+
+template <class Sum>
+[[gnu::flatten]] void expand(const pool::Expand& job) {
+  const Recipe::Term* terms = job.recipe->terms.data();
+  const int64_t item = job.item;
 #ifdef __AVX2__
   if (!job.recipe->shuffles.empty()) {
-    const Recipe::Shuffle* shuffles = job.recipe->shuffles.data();
-    return for_each_step<Sum>(job, [&](const Sum* from, Sum* to, int64_t first, auto count) {
-      job.ahead.beat();
-      Sums sums{};
-      for (int64_t n = 0; n < count; ++n) {
-        const Recipe::Shuffle& shuffle = shuffles[first + n];
-        const Words shares = shuffled(load<Words>(from + terms[first + n].window * job.item),
-                                      load<Words>(shuffle.words.data()));
-        sums += bit_cast<Sums>(shares) * load<Sums>(shuffle.weights.data());
-      }
-      store(to, sums);
+    return take_steps<Sum>(job, [=, shuffles = job.recipe->shuffles.data()](int64_t n) {
+      return ShuffledShare<Sum>{terms[n].window * item,
+                                load<Vector<Sum>>(shuffles[n].weights.data()),
+                                load<Words>(shuffles[n].words.data())};
     });
   }
 #endif
-  for_each_step<Sum>(job, [&](const Sum* from, Sum* to, int64_t first, auto count) {
-    for (int64_t done = 0; done < job.item; done += kLanes<Sum>) {
-      job.ahead.beat();
-      Sums sums{};
-      for (int64_t n = 0; n < count; ++n) {
-        const Recipe::Term term = terms[first + n];
-        sums += load<Sums>(from + term.window * job.item + done) * static_cast<Sum>(term.weight);
-      }
-      store(to + done, sums);
-    }
+  take_steps<Sum>(job, [=](int64_t n) {
+    return Share<Sum>{terms[n].window * item,
+                      splat<Vector<Sum>>(static_cast<Sum>(terms[n].weight))};
   });
 }
 
@@ -118,11 +155,10 @@ struct Gradient {
     const int64_t run = block.run;
     pool::Lookahead ahead = block.ahead;
     for_each_row(block, [&](Place row) {
-      write_run<Stored<T>>(static_cast<LaneOf<Stored<T>>*>(job.operands.dx) + row.operand, run,
-                           job.streams, [&](int64_t first, auto lanes) {
-                             ahead.beat();
-                             return narrow<T>(finished(job, row.along_run(first), lanes));
-                           });
+      write_run<T>(job.operands.dx, row.operand, run, job.streams, [&](int64_t first, auto lanes) {
+        ahead.beat();
+        return finished(job, row.along_run(first), lanes);
+      });
     });
   }
 
