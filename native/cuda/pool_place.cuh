@@ -279,17 +279,25 @@ __global__ void __launch_bounds__(kPlaceThreads, 4)
   for (int n = 0; n < kPlaceBatch; ++n) {
     const Seat& seat = seats[n];
     if (!seat.present) continue;
-    const Target<false> target(plan, seat);
-    if (!target.exists) {
-      data.fault.record(seat.index);
-      continue;
+    auto pixel = static_cast<int>(seat.index);
+    bool exists = static_cast<uint64_t>(seat.index) < plan.index_limit;
+    if (plan.compact || data.stray_flags != nullptr) {
+      const Target<false> target(plan, seat);
+      exists = target.exists;
+      met_stray = met_stray | (exists & !target.is_near);
+      if (kOverlaps && exists && target.is_near &&
+          is_overwritten(plan, seat, target.at, data.index, base))
+        continue;
+      pixel =
+          (target.at[1] * plan.problem.axis[1].input + target.at[2]) * plan.problem.axis[2].input +
+          target.at[3];
     }
-    met_stray = met_stray | !target.is_near;
-    if (kOverlaps && target.is_near && is_overwritten(plan, seat, target.at, data.index, base))
-      continue;
-    const auto& [slice, d, h, w, channel] = target.at;
-    const int pixel = (d * plan.problem.axis[1].input + h) * plan.problem.axis[2].input + w;
-    values[n] = x[int64_t{slice} * plan.input_slice + (pixel * plan.problem.inner + channel)];
+    if (exists) {
+      values[n] = x[int64_t{seat.at[kOuterAxis]} * plan.input_slice +
+                    (pixel * plan.problem.inner + seat.at[kInnerAxis])];
+    } else {
+      data.fault.record(seat.index);
+    }
   }
 #pragma unroll
   for (int n = 0; n < kPlaceBatch; ++n) {

@@ -1,5 +1,6 @@
 #include "cuda/pool_long.h"
-#include "cuda/pool_wide.cuh"
+#include "cuda/pool_wide_direct.cuh"
+#include "cuda/pool_wide_staged.cuh"
 
 namespace pyops::cuda {
 namespace {
@@ -33,6 +34,11 @@ Launch joining_pieces(const PoolProblem& problem, const WideProblem& wide,
   return {run, index_offset + (index_bytes > 0 ? count * int{sizeof(int64_t)} : 0)};
 }
 
+template <class Fold>
+constexpr bool kIsLight = sizeof(typename Fold::Word) <= sizeof(float);
+template <class Reducer>
+constexpr bool kIsLight<Folded<Reducer>> = false;
+
 // `Single` takes one element a word. `Packed` may take more, and kLanes channels make its vector.
 template <class Single, class Packed, int kLanes, class Joiner>
 Prepared prepare_with(const PoolProblem& problem, const SpanProblem& spans,
@@ -47,12 +53,17 @@ Prepared prepare_with(const PoolProblem& problem, const SpanProblem& spans,
     };
     return joining_pieces<Joiner>(problem, plan->problem, queue, limits);
   }
-  const std::optional<StagedPlan> plan = plan_staged(problem, spans, limits);
+  // Only cheap folds gain from sharing a loop among planes.
+  constexpr int kMostPlanes = kIsLight<Single> ? kPlanesTogether : 1;
+  const std::optional<StagedPlan> plan = plan_staged(problem, spans, kMostPlanes, limits);
   if (!plan || plan->grid.count() > INT32_MAX)
     return Refusal{"the windows overlap too much to be cut into pieces"};
-  const auto queue = [plan = *plan, arguments](const Call& call, const WideResults& results) {
-    launch(fold_staged<Single>, {plan.grid.count(), plan.threads, plan.shared_bytes}, call.stream,
-           plan, Single{arguments}, call.data[0], results);
+  const auto kernel =
+      plan->planes_together > 1 ? fold_staged<Single, kMostPlanes> : fold_staged<Single, 1>;
+  const auto queue = [kernel, plan = *plan, arguments](const Call& call,
+                                                       const WideResults& results) {
+    launch(kernel, {plan.grid.count(), plan.threads, plan.shared_bytes}, call.stream, plan,
+           Single{arguments}, call.data[0], results);
   };
   return joining_pieces<Joiner>(problem, plan->problem, queue, limits);
 }

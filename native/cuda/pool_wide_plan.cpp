@@ -19,7 +19,8 @@ constexpr int kMostStagedCells = 4096;
 constexpr Range<int> kDirectCells{32, 256};
 // With fewer threads, too few loads are in flight.
 constexpr int kDirectThreadsPerMultiprocessor = 768;
-constexpr int kStagedBytesPerThread = 128;
+constexpr int kFewestTeams = 4;
+constexpr int kStagedBytesPerThread = 160;
 constexpr int kMostRounds = 8;
 constexpr int kLeastBlocksPerMultiprocessor = 16;
 constexpr int kPiecesPerJoiner = 8;
@@ -96,8 +97,8 @@ double cost_of_team(const StagedPlan& plan, int64_t pieces, int bytes) {
   const int per_row = 8 + ceil_div(length(2), kRowBatch << plan.cell_bits) * kRowBatch * per_cell;
   const int per_thread =
       length(0) * ceil_div(length(1), 1 << plan.row_bits) * per_row + 80 + 10 * bits;
-  const double shortage = static_cast<double>(plan.shared_bytes) / kStagedBytesPerThread /
-                          static_cast<double>(pieces << bits);
+  const double shortage = static_cast<double>(plan.shared_bytes) /
+                          knob("BT", kStagedBytesPerThread) / static_cast<double>(pieces << bits);
   return (per_thread << bits) * std::sqrt(greater(shortage, 1.0));
 }
 
@@ -114,7 +115,8 @@ void choose_team(StagedPlan& plan, int64_t pieces, int bytes) {
   }
 }
 
-StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, const DeviceLimits& limits) {
+StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_planes,
+                     const DeviceLimits& limits) {
   StagedPlan plan{};
   plan.problem = wide;
   plan.round_slices = tile[kOuterAxis];
@@ -125,12 +127,17 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, const Devi
   lay_out(kWideThreads);
   plan.shared_bytes = plan.input.elements * bytes;
   for (int a = 1; a < kBoxAxes; ++a) plan.seats[a - 1] = FastDivisor(tile[a]);
-  choose_team(plan, volume(tile), bytes);
+  plan.slice_results = wide.output_plane * wide.pieces * wide.inner;
+  // Enough teams must be left to fill a few warps.
+  const bool has_many =
+      tile[kOuterAxis] >= most_planes && volume(tile) >= most_planes * kFewestTeams;
+  plan.planes_together = has_many && knob("PT", 1) ? most_planes : 1;
+  const int bundles = ceil_div(tile[kOuterAxis], plan.planes_together);
   const int per_plane = static_cast<int>(volume(tile) / tile[kOuterAxis]);
+  choose_team(plan, int64_t{bundles} * per_plane, bytes);
   const int bits = plan.row_bits + plan.cell_bits;
-  const int turns =
-      ceil_div(tile[kOuterAxis], greater((knob("WT", kWideThreads) >> bits) / per_plane, 1));
-  plan.plane_groups = ceil_div(tile[kOuterAxis], turns);
+  const int turns = ceil_div(bundles, greater((kWideThreads >> bits) / per_plane, 1));
+  plan.plane_groups = ceil_div(bundles, turns);
   plan.seat_count = plan.plane_groups * per_plane;
   plan.threads = threads_for(int64_t{plan.seat_count} << bits, kWideThreads);
   lay_out(plan.threads);
@@ -162,7 +169,7 @@ JoinPlan::JoinPlan(const WideProblem& wide) : problem(wide) {
 }
 
 std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProblem& spans,
-                                      const DeviceLimits& limits) {
+                                      int most_planes, const DeviceLimits& limits) {
   const int bytes = bytes_of(problem.dtype);
   const Extent granule{1, 1, 1, 1, 2 * kSectorBytes / bytes};
   const double budget = tile_budget(problem.input_count() * bytes, knob("WB", kTileBytes), limits);
@@ -184,7 +191,8 @@ std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProb
       if (wide->axis[a].pieces.divisor() > 1) tileable[a + 1] = 1;
     }
     const Extent tile = fit_tile(tileable, granule, budget, price);
-    if (price(tile).footprint <= kMostSharedBytes) return seat_tile(*wide, tile, bytes, limits);
+    if (price(tile).footprint <= kMostSharedBytes)
+      return seat_tile(*wide, tile, bytes, most_planes, limits);
   }
   return std::nullopt;
 }

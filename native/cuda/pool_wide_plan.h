@@ -10,6 +10,7 @@ inline constexpr int kWideThreads = 256;
 inline constexpr int kMostJoinThreads = 1024;
 // The cells of a row that a thread loads before it uses the first.
 inline constexpr int kRowBatch = 4;
+inline constexpr int kPlanesTogether = 4;
 
 // Windows along one axis, each cut into the same number of pieces.
 struct PieceAxis {
@@ -50,9 +51,11 @@ struct StagedPlan {
   BoxLayout input;
   std::array<FastDivisor, kBoxAxes - 1> seats;  // the tile's sizes after the outer axis
   int seat_count;
-  int round_slices;  // the outer slices that are staged at a time
-  int plane_groups;  // a team folds the same piece in every this-many-th plane
-  int row_bits;      // the team is 2^row_bits by 2^cell_bits
+  int round_slices;     // the outer slices that are staged at a time
+  int plane_groups;     // a team folds the same piece in every this-many-th plane
+  int planes_together;  // and this many of those in one loop
+  int64_t slice_results;
+  int row_bits;  // the team is 2^row_bits by 2^cell_bits
   int cell_bits;
   int threads;
   int shared_bytes;
@@ -78,7 +81,7 @@ struct JoinPlan {
 
 // Nothing if the pieces would outnumber the input's elements.
 std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProblem& spans,
-                                      const DeviceLimits& limits);
+                                      int most_planes, const DeviceLimits& limits);
 // Nothing too unless vectors of `lanes` channels fill whole sectors.
 std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const SpanProblem& spans,
                                       int lanes, const DeviceLimits& limits);
