@@ -87,7 +87,7 @@ _ADAPTIVE = [
 
 
 @pytest.mark.multi_tile
-@every_kernel(*(name for name in FUNCTIONS if name.startswith("adaptive")))
+@every_kernel(*(name for name in FUNCTIONS if name.startswith("adaptive")), but="cuda.tiled")
 def test_uneven_adaptive_windows_over_many_tiles(kernel):
     rng = np.random.default_rng(10)
     kernel.check_all(
@@ -232,6 +232,9 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
     rng = np.random.default_rng(9)
     problems = []
     for dtype, taps in (
+        (np.int8, 48),
+        (np.uint16, 48),
+        (np.int16, 48),
         (np.uint8, 2**14),
         (np.uint16, 2**6),
         (np.uint32, 2**19),

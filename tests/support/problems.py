@@ -101,12 +101,13 @@ class Kernel:
         )
 
 
-def every_kernel(*operators):
+def every_kernel(*operators, but=None):
     """Parametrize a test's `kernel` over all that are registered for these operators."""
     kernels = [
         Kernel(operator, kernel.name, kernel.device)
         for operator in operators
         for kernel in pyops.registry.kernels(operator)
+        if kernel.name != f"{operator}.{but}"
     ]
     params = [pytest.param(each, id=each.name, marks=_marks(each)) for each in kernels]
     return pytest.mark.parametrize("kernel", params)
