@@ -1,4 +1,3 @@
-#include "cuda/knob.h"
 #include "cuda/pool_long.h"
 #include "cuda/pool_place.cuh"
 #include "cuda/scatter_plain.h"
@@ -54,8 +53,7 @@ void tile_cells(PlacePlan& plan, int bytes, Clash clash, const DeviceLimits& lim
                      staged + windows * kWindowCost + static_cast<double>(shape.runs) * kRunCost};
   };
   const Extent tile =
-      fit_tile(array, granule,
-               tile_budget(volume(array) * cell_bytes, knob("PB", kTileBytes), limits), price);
+      fit_tile(array, granule, tile_budget(volume(array) * cell_bytes, kTileBytes, limits), price);
   plan.grid = TileGrid(array, tile);
   set_seats(plan, windows_over(spans, tile));
   const auto elements =

@@ -116,12 +116,14 @@ inline constexpr int kElsewhere = -1;
 template <bool kMayAdapt>
 __device__ __forceinline__ int locate(const PlacePlan& plan, const Tile& tile, const Seat& seat,
                                       const FaultSink& fault, bool& met_stray) {
+  if (!seat.present) return kElsewhere;
   const Target<kMayAdapt> target(plan, seat);
-  bool inside = seat.present & target.exists & target.is_near;
-  if (seat.present & !inside) {
+  if (!(target.exists & target.is_near)) {
     if (!target.exists) fault.record(seat.index);
     met_stray = met_stray | target.exists;
+    return kElsewhere;
   }
+  bool inside = true;
   Extent at = target.at;
 #pragma unroll
   for (int a = 1; a < kBoxAxes; ++a) {

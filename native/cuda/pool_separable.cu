@@ -2,7 +2,6 @@
 //
 // A thread takes a run of neighbouring windows. As in van Herk's method, each is a suffix of the
 // first window joined with a prefix of the cells after it, so no sum ever subtracts.
-#include "cuda/knob.h"
 #include "cuda/pool_folds.cuh"
 #include "cuda/pool_long.h"
 #include "cuda/pool_separable.h"
@@ -199,7 +198,7 @@ QueuePass plan_pass(const PoolProblem& problem, const Lines& lines, const Device
   pass.axis = lines.axis;
   pass.count_include_pad = problem.count_include_pad;
   pass.run = run_for(lines.axis.kernel, kLongestRun<Word>, kBytes);
-  const double budget = tile_budget(volume(source) * kBytes * 2, knob("SB", kTileBytes), limits);
+  const double budget = tile_budget(volume(source) * kBytes * 2, kTileBytes, limits);
   Extent tile = fit_tile(result, {1, 1, 1, pass.run, kLineBytes / kBytes}, budget, price);
   if (price(tile).footprint > kMostSharedBytes)
     tile = fit_tile(result, {1, 1, 1, pass.run, kChunkBytes / kBytes}, kTileBytes, price);

@@ -3,7 +3,6 @@
 // Whatever a slice's size, vectors fall on the same cells again after kLanes slices. So a thread
 // finds the windows over its vector once, and uses them in many such periods. Its block first puts
 // those windows' shares of dy in shared memory.
-#include "cuda/knob.h"
 #include "cuda/pool_reducers.cuh"
 #include "cuda/pool_spread.cuh"
 #include "cuda/tiling.h"
@@ -166,7 +165,7 @@ PeriodPlan plan_periods(const PoolProblem& problem, const SpanProblem& spans,
       kSharedBytes / (pitch * greater<int>(bytes_of(problem.dtype), sizeof(float)));
   const int64_t filling = greater<int64_t>(
       all * blocks / (limits.multiprocessors * kLeastBlocksPerMultiprocessor), 2 * kFewestPeriods);
-  const int64_t most = std::min({fitting, filling, int64_t{knob("MP", kMostPeriods)}});
+  const int64_t most = std::min({fitting, filling, int64_t{kMostPeriods}});
   plan.periods = most == 0 ? 0 : static_cast<int>(ceil_div(all, ceil_div(all, most)));
   return plan;
 }

@@ -6,7 +6,6 @@
 #include <set>
 
 #include "common/dtype.h"
-#include "cuda/knob.h"
 
 namespace pyops::cuda {
 namespace {
@@ -22,6 +21,7 @@ constexpr int kDirectThreadsPerMultiprocessor = 768;
 constexpr int kFewestTeams = 4;
 constexpr int kStagedBytesPerThread = 160;
 constexpr int kMostRounds = 8;
+constexpr int kMostCellsForRounds = 32;
 constexpr int kLeastBlocksPerMultiprocessor = 16;
 constexpr int kPiecesPerJoiner = 8;
 constexpr int kWarpBits = 5;
@@ -97,8 +97,8 @@ double cost_of_team(const StagedPlan& plan, int64_t pieces, int bytes) {
   const int per_row = 8 + ceil_div(length(2), kRowBatch << plan.cell_bits) * kRowBatch * per_cell;
   const int per_thread =
       length(0) * ceil_div(length(1), 1 << plan.row_bits) * per_row + 80 + 10 * bits;
-  const double shortage = static_cast<double>(plan.shared_bytes) /
-                          knob("BT", kStagedBytesPerThread) / static_cast<double>(pieces << bits);
+  const double shortage = static_cast<double>(plan.shared_bytes) / kStagedBytesPerThread /
+                          static_cast<double>(pieces << bits);
   return (per_thread << bits) * std::sqrt(greater(shortage, 1.0));
 }
 
@@ -131,7 +131,7 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_p
   // Enough teams must be left to fill a few warps.
   const bool has_many =
       tile[kOuterAxis] >= most_planes && volume(tile) >= most_planes * kFewestTeams;
-  plan.planes_together = has_many && knob("PT", 1) ? most_planes : 1;
+  plan.planes_together = has_many ? most_planes : 1;
   const int bundles = ceil_div(tile[kOuterAxis], plan.planes_together);
   const int per_plane = static_cast<int>(volume(tile) / tile[kOuterAxis]);
   choose_team(plan, int64_t{bundles} * per_plane, bytes);
@@ -141,10 +141,12 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_p
   plan.seat_count = plan.plane_groups * per_plane;
   plan.threads = threads_for(int64_t{plan.seat_count} << bits, kWideThreads);
   lay_out(plan.threads);
-  // A thread with just one seat keeps it for several rounds, which repays finding its piece.
-  if (plan.seat_count << bits <= plan.threads) {
+  // A thread with just one seat keeps it for several rounds, which repays finding a small piece.
+  int64_t cells = 1;
+  for (const PieceAxis& axis : wide.axis) cells *= axis.length.divisor();
+  if (cells <= kMostCellsForRounds && plan.seat_count << bits <= plan.threads) {
     const int64_t spare = TileGrid(wide.all_pieces(), tile).count() /
-                          (limits.multiprocessors * knob("WF", kLeastBlocksPerMultiprocessor));
+                          (limits.multiprocessors * kLeastBlocksPerMultiprocessor);
     tile[kOuterAxis] *= static_cast<int>(std::clamp<int64_t>(spare, 1, kMostRounds));
   }
   plan.grid = TileGrid(wide.all_pieces(), tile);
@@ -172,10 +174,9 @@ std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProb
                                       int most_planes, const DeviceLimits& limits) {
   const int bytes = bytes_of(problem.dtype);
   const Extent granule{1, 1, 1, 1, 2 * kSectorBytes / bytes};
-  const double budget = tile_budget(problem.input_count() * bytes, knob("WB", kTileBytes), limits);
+  const double budget = tile_budget(problem.input_count() * bytes, kTileBytes, limits);
   const int cell_bytes = bytes * lesser(spans.inner, granule[kInnerAxis]);
-  for (int cells = lesser(kTileBytes / cell_bytes, knob("WC", kMostStagedCells)); cells > 0;
-       cells /= 2) {
+  for (int cells = lesser(kTileBytes / cell_bytes, kMostStagedCells); cells > 0; cells /= 2) {
     const std::optional<WideProblem> wide = cut_windows(problem, spans, cells);
     if (!wide) break;
     const auto price = [&](const Extent& tile) {
@@ -203,8 +204,7 @@ std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const SpanProb
     return std::nullopt;
   double reads = static_cast<double>(problem.output_count()) / lanes;
   for (const SpanAxis& axis : spans.axis) reads *= axis.span_of(1);
-  const double share =
-      reads / (limits.multiprocessors * knob("DT", kDirectThreadsPerMultiprocessor));
+  const double share = reads / (limits.multiprocessors * kDirectThreadsPerMultiprocessor);
   const std::optional<WideProblem> wide = cut_windows(
       problem, spans,
       static_cast<int>(std::clamp<double>(share, kDirectCells.begin, kDirectCells.end)));
