@@ -74,7 +74,8 @@ class KernelList {
   void add(const char* operator_name, const char* variant,
            std::function<Prepared(const Problem&, pyops_device)> prepare) {
     kernels_.push_back(
-        {operator_name, on_gpu_, variant, [prepare = std::move(prepare)](const std::any& problem, pyops_device device) {
+        {operator_name, on_gpu_, variant,
+         [prepare = std::move(prepare)](const std::any& problem, pyops_device device) {
            return prepare(std::any_cast<const Problem&>(problem), device);
          }});
   }
