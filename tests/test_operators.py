@@ -120,6 +120,7 @@ def test_network_layers_get_a_tuned_kernel_with_little_workspace(backend, functi
             window["input_shape"] = shape
         plan = pyops.Operator(function, **window).plan(*inputs)
         assert not plan.kernel.endswith(".reference"), shape
-        # A compact index, or two floats for the Lp gradient.
+        # A compact index; two floats for the Lp gradient; a mark per cell for unpooling's.
         per_window = 8 if function == "lp_pool_grad" else 1
-        assert plan.workspace_bytes <= per_window * math.prod(pooled), shape
+        items = shape if function == "max_unpool_grad" else pooled
+        assert plan.workspace_bytes <= per_window * math.prod(items), shape

@@ -103,7 +103,9 @@ class PoolingData:
         )
         if not _rounds(function):
             return as_tensors(operation(*arguments))
-        return (operation(*(each.float() for each in arguments)).to(self._case.dtype),)
+        # PyTorch's CUDA gradient of a padded average is wrong in the channels_last format.
+        exact = operation(*(each.float().contiguous() for each in arguments))
+        return (exact.to(self._case.dtype),)
 
 
 def _rounds(function: str) -> bool:
