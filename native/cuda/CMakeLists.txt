@@ -1,4 +1,4 @@
-file(GLOB cuda_sources CONFIGURE_DEPENDS *.cpp *.cu)
+file(GLOB_RECURSE cuda_sources CONFIGURE_DEPENDS *.cpp *.cu)
 list(FILTER cuda_sources EXCLUDE REGEX "absent\\.cpp$")
 set(cuda_sources ${cuda_sources} PARENT_SCOPE)
 

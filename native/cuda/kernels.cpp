@@ -1,7 +1,7 @@
 #include "cuda/kernels.h"
 
 #include "common/pool_kernels.h"
-#include "cuda/pool_long.h"
+#include "cuda/pool/wide.h"
 
 namespace pyops::cuda {
 

@@ -1,0 +1,156 @@
+// The strided copies that need no shared memory, and the choice between those and tiles.
+#include <cstdlib>
+
+#include "cuda/copy/copy.h"
+#include "cuda/copy/tiling.h"
+#include "cuda/fast_divide.h"
+#include "cuda/kernels.h"
+#include "cuda/launch.cuh"
+
+namespace pyops::cuda {
+namespace {
+
+constexpr int kThreads = 256;
+constexpr int kPerThread = 4;
+// Adjacent bytes that are worth reading without a tile.
+constexpr int kLongRunBytes = 64;
+
+template <class T>
+__global__ void copy_plainly(const CopyProblem problem, const char* source, char* destination) {
+  for (int64_t i = global_thread(); i < problem.count(); i += global_threads()) {
+    problem.copy_one<T>(source, destination, i);
+  }
+}
+
+struct DirectCopy {
+  struct Axis {
+    FastDivisor size;
+    Weights weights;
+    int64_t source_stride;
+    int64_t destination_stride;
+  };
+
+  uint32_t count;
+  bool pads;
+  Range<int> bounds[CopyProblem::kBounds];
+  AxisList<Axis> axes;
+};
+
+// Neighbouring threads write neighbouring elements. The addresses are those of element 0.
+template <class T>
+__global__ void __launch_bounds__(kThreads)
+    copy_directly(const __grid_constant__ DirectCopy copy, const char* source, char* destination) {
+  struct Element {
+    uint32_t digits;
+    const char* from;
+    char* to;
+    int coordinates[CopyProblem::kBounds];
+  };
+  const uint32_t first = blockIdx.x * (kThreads * kPerThread) + threadIdx.x;
+  Element elements[kPerThread];
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i)
+    elements[i] = {first + i * kThreads, source, destination, {}};
+  copy.axes.for_each([&](const DirectCopy::Axis& axis) {
+#pragma unroll
+    for (Element& element : elements) {
+      const uint32_t index = axis.size.take_digit(element.digits);
+      element.from += index * axis.source_stride;
+      element.to += index * axis.destination_stride;
+#pragma unroll
+      for (int b = 0; b < CopyProblem::kBounds; ++b)
+        element.coordinates[b] += static_cast<int>(index) * axis.weights.of[b];
+    }
+  });
+  T values[kPerThread] = {};
+  bool wanted[kPerThread];
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    const bool exists = first + i * kThreads < copy.count;
+    bool inside = exists;
+#pragma unroll
+    for (int b = 0; b < CopyProblem::kBounds; ++b)
+      inside &= copy.bounds[b].holds(elements[i].coordinates[b]);
+    if (inside) values[i] = *reinterpret_cast<const T*>(elements[i].from);
+    wanted[i] = copy.pads ? exists : inside;
+  }
+#pragma unroll
+  for (int i = 0; i < kPerThread; ++i) {
+    if (wanted[i]) *reinterpret_cast<T*>(elements[i].to) = values[i];
+  }
+}
+
+// Coordinates and bounds are below the count, so they fit an int too.
+Launch prepare_direct_copy(const CopyProblem& problem) {
+  DirectCopy copy{};
+  copy.count = static_cast<uint32_t>(problem.count());
+  copy.pads = problem.pads;
+  for (int b = 0; b < CopyProblem::kBounds; ++b) {
+    copy.bounds[b] = {static_cast<int>(problem.bounds[b].begin),
+                      static_cast<int>(problem.bounds[b].end)};
+  }
+  for (const CopyAxis& axis : std::span(problem.axes, problem.rank)) {
+    copy.axes.add(
+        {FastDivisor(axis.size), Weights(axis), axis.source_stride, axis.destination_stride});
+  }
+  const auto kernel =
+      visit_element(problem.element_bytes, []<class T>(T) { return &copy_directly<T>; });
+  return {[copy, kernel, from = problem.source_offset,
+           to = problem.destination_offset](const Call& call) {
+    launch(kernel, {ceil_div<int64_t>(copy.count, kThreads * kPerThread), kThreads}, call.stream,
+           copy, static_cast<const char*>(call.data[0]) + from,
+           static_cast<char*>(call.data[1]) + to);
+  }};
+}
+
+// Tiles gain nothing if threads already move whole chunks of long runs, or if one side has no runs.
+bool suits_direct_copy(const CopyProblem& problem) {
+  if (problem.count() > INT32_MAX - kThreads * kPerThread) return false;
+  const CopyAxis& first = problem.axes[0];
+  const int bytes = problem.element_bytes;
+  if (problem.rank == 0 || first.destination_stride != bytes) return true;
+  if (bytes == kChunkBytes && std::abs(first.source_stride) <= bytes &&
+      first.size * bytes >= kLongRunBytes) {
+    return true;
+  }
+  for (int a = 0; a < problem.rank; ++a) {
+    if (std::abs(problem.axes[a].source_stride) <= kChunkBytes) return false;
+  }
+  return true;
+}
+
+Launch prepare_aligned_copy(const CopyProblem& problem, pyops_device device) {
+  return suits_direct_copy(problem)
+             ? prepare_direct_copy(problem)
+             : gathered_if_faster(problem, prepare_tiled_copy(problem, device));
+}
+
+}  // namespace
+
+Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device) {
+  const CopyProblem wide = widened(problem);
+  const Launch narrow_launch = prepare_aligned_copy(problem, device);
+  if (wide.element_bytes == problem.element_bytes) return narrow_launch;
+  return Launch{[narrow_launch, wide_launch = prepare_aligned_copy(wide, device),
+                 alignment = wide.element_bytes](const Call& call) {
+    const auto addresses =
+        reinterpret_cast<uintptr_t>(call.data[0]) | reinterpret_cast<uintptr_t>(call.data[1]);
+    (addresses % alignment == 0 ? wide_launch : narrow_launch).run(call);
+  }};
+}
+
+Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/) {
+  const auto kernel =
+      visit_element(problem.element_bytes, []<class T>(T) { return &copy_plainly<T>; });
+  return Launch{[problem, kernel](const Call& call) {
+    launch(kernel, strided_grid(problem.count(), kThreads), call.stream, problem,
+           static_cast<const char*>(call.data[0]), static_cast<char*>(call.data[1]));
+  }};
+}
+
+void add_copying_kernels(KernelList& list) {
+  add_copy_kernels(list, "streamed", prepare_tuned_copy);
+  add_copy_kernels(list, "reference", prepare_plain_copy);
+}
+
+}  // namespace pyops::cuda

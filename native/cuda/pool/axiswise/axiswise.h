@@ -1,0 +1,19 @@
+// Pooling one axis at a time: see tiling.h.
+#pragma once
+
+#include <optional>
+
+#include "common/kernel.h"
+#include "common/pool_problem.h"
+
+namespace pyops::cuda {
+
+// Whether the other traversals are slower, told without planning.
+bool suits_axiswise_forward(const PoolProblem& problem);
+bool suits_axiswise_gradient(const PoolProblem& problem);
+
+// Nothing if no tile fits.
+std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device);
+std::optional<Launch> prepare_axiswise_gradient(const PoolProblem& problem, pyops_device device);
+
+}  // namespace pyops::cuda

@@ -1,0 +1,62 @@
+#include <algorithm>
+
+#include "cuda/pool/columns/forward.cuh"
+#include "cuda/pool/tiled.h"
+
+namespace pyops::cuda {
+namespace {
+
+constexpr int64_t kMostTaps = 1 << 16;
+// A float32 sum that takes more additions in a row than this may drift.
+constexpr int64_t kLongestSum = 96;
+
+ForwardKernels kernels_of(const MarchedProblem& problem) {
+  const PoolProblem& original = problem.original;
+  const bool is_float = contains(kFloats, original.dtype);
+  if (original.reduction == Reduction::kLp) return lp_kernels(problem);
+  if (original.reduction == Reduction::kAverage) {
+    return is_float ? average_kernels(problem) : integer_average_kernels(problem);
+  }
+  if (original.reduction == Reduction::kMin && is_float) return min_kernels(problem);
+  return original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
+}
+
+}  // namespace
+
+bool has_sliding_kernel(const PoolProblem& original) {
+  const std::optional<SmallProblem> small = narrowed(original);
+  if (!small || original.adaptive()) return false;
+  const MarchedProblem problem(original, *small, /*gathers=*/false);
+  return problem.shape != kAnyWindow &&
+         std::ranges::any_of(kernels_of(problem), [](const ForwardKernel& kernel) {
+           return kernel.form.lane_axis == LaneAxis::kRow;
+         });
+}
+
+Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
+  const std::optional<SmallProblem> small = narrowed(original);
+  if (!small) return Refusal{"an axis has 2^31 cells or more"};
+  if (original.tap_count() > kMostTaps) return Refusal{"the window has over 65536 taps"};
+  const MarchedProblem problem(original, *small, /*gathers=*/false);
+  const auto& [march, rows, taps] = problem.marched.axis;
+  if (!original.selects() && original.dtype == PYOPS_FLOAT32 &&
+      march.kernel + rows.kernel * taps.kernel > kLongestSum) {
+    return Refusal{"the window is too large to sum in float32"};
+  }
+  const ForwardKernels kernels = kernels_of(problem);
+  if (kernels.empty()) return Refusal{"p is too far from 1 for float32"};
+  const ColumnChoice choice(kernels, problem, limits_of(device));
+  if (!choice.takes_any_address()) return Refusal{"no tile of these windows fits in shared memory"};
+  allow_shared_bytes(choice.last().kernel.function, choice.last().tiling.shared_bytes, device);
+
+  const ReducerArguments arguments{.order = order_of(original), .p = original.p};
+  const bool has_index = original.index_bytes > 0;
+  return Launch{[choice, arguments, has_index](const Call& call) {
+    const ForwardOperands data{call.data[0], call.data[1], has_index ? call.data[2] : nullptr};
+    const auto& [kernel, tiling] = choice.for_addresses(data.x, data.y, data.index);
+    launch(kernel.function, {tiling.grid.count(), tiling.threads, tiling.shared_bytes}, call.stream,
+           tiling, arguments, data);
+  }};
+}
+
+}  // namespace pyops::cuda
