@@ -2,6 +2,7 @@
 // thread.
 #pragma once
 
+#include "common/kernel.h"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/pool/place/plan.h"
 #include "cuda/pool/reducers.cuh"
