@@ -50,8 +50,18 @@ struct Meeting {
   }
 };
 
+// Where a fiber or the scheduler goes on. swapcontext would make a system call for each switch.
+using Place = std::array<void*, 5>;
+
+// The compiler forbids this jump in the function that marks the place.
+[[noreturn, gnu::noinline]] void go_to(Place& place) { __builtin_longjmp(place.data(), 1); }
+
+[[gnu::noinline]] void switch_over(Place& from, Place& to) {
+  if (__builtin_setjmp(from.data()) == 0) go_to(to);
+}
+
 struct Fiber {
-  ucontext_t context{};
+  Place place{};
   const Meeting* meeting = nullptr;
   unsigned round = 0;
   bool done = false;
@@ -60,7 +70,8 @@ struct Fiber {
 struct Block {
   std::vector<Fiber> fibers = std::vector<Fiber>(kMostThreads);
   std::unique_ptr<char[]> stacks{new char[kMostThreads * kStackBytes]};
-  ucontext_t scheduler{};
+  unsigned started = 0;
+  Place scheduler{};
   Meeting everyone;
   std::array<Meeting, kMostThreads / 32> warps;
   const std::function<void()>* thread = nullptr;
@@ -74,30 +85,40 @@ void wait_at(Meeting& meeting) {
   fiber.round = meeting.round;
   ++meeting.arrived;
   meeting.open_if_full();
-  swapcontext(&fiber.context, &block.scheduler);
+  switch_over(fiber.place, block.scheduler);
 }
 
-void fiber_main() {
-  (*block.thread)();
-  block.fibers[threadIdx.x].done = true;
-  for (Meeting* meeting : {&block.everyone, &block.warps[threadIdx.x / 32]}) {
-    --meeting->expected;
-    meeting->open_if_full();
+// A fiber serves its thread number in one block after another.
+[[noreturn]] void fiber_main() {
+  const unsigned number = block.started++;
+  Fiber& fiber = block.fibers[number];
+  while (true) {
+    switch_over(fiber.place, block.scheduler);
+    (*block.thread)();
+    fiber.done = true;
+    for (Meeting* meeting : {&block.everyone, &block.warps[number / 32]}) {
+      --meeting->expected;
+      meeting->open_if_full();
+    }
   }
+}
+
+[[gnu::noinline]] void start_fiber() {
+  ucontext_t context;
+  getcontext(&context);
+  context.uc_stack = {&block.stacks[block.started * kStackBytes], 0, kStackBytes};
+  makecontext(&context, fiber_main, 0);
+  if (__builtin_setjmp(block.scheduler.data()) == 0) setcontext(&context);
 }
 
 void run_block() {
   const unsigned threads = blockDim.x;
+  while (block.started < threads) start_fiber();
   block.everyone = {threads};
   for (unsigned t = 0; t < threads; ++t) {
     if (t % 32 == 0) block.warps[t / 32] = {std::min(32U, threads - t)};
-    Fiber& fiber = block.fibers[t];
-    fiber.meeting = nullptr;
-    fiber.done = false;
-    getcontext(&fiber.context);
-    fiber.context.uc_stack = {&block.stacks[t * kStackBytes], 0, kStackBytes};
-    fiber.context.uc_link = &block.scheduler;
-    makecontext(&fiber.context, fiber_main, 0);
+    block.fibers[t].meeting = nullptr;
+    block.fibers[t].done = false;
   }
   while (block.everyone.expected > 0) {
     bool progressed = false;
@@ -106,7 +127,7 @@ void run_block() {
       threadIdx = {blockIdx.x % 2 == 0 ? turn : threads - 1 - turn, 0, 0};
       Fiber& fiber = block.fibers[threadIdx.x];
       if (fiber.done || (fiber.meeting != nullptr && fiber.meeting->round == fiber.round)) continue;
-      swapcontext(&block.scheduler, &fiber.context);
+      switch_over(block.scheduler, fiber.place);
       progressed = true;
     }
     if (!progressed) die("threads wait at different barriers");
