@@ -12,6 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 
+from bench.layouts import allocate
+
 Call = Callable[[], Any]
 
 
@@ -49,8 +51,7 @@ class CpuClock:
 
     def copy_bandwidth(self) -> float:
         """Bytes read plus written per second, by the faster of PyTorch's copy and memcpy."""
-        source = torch.ones(self._COPY_BYTES // 4)
-        target = torch.ones_like(source)
+        source, target = allocate(2 * self._COPY_BYTES, torch.uint8, "cpu").fill_(1).chunk(2)
         threads = torch.get_num_threads()
         sources = np.array_split(source.numpy(), threads)
         targets = np.array_split(target.numpy(), threads)

@@ -29,7 +29,7 @@ def shared_parser(command: str, description: str | None) -> ArgumentParser:
     )
     add("--no-peers", action="store_true", help="time only pyops and the floor")
     add("--threads", type=int, help="CPU threads for pyops, the peers and the floor")
-    add("--json", type=Path, metavar="FILE", help="save the run here after every row")
+    add("--json", type=Path, metavar="FILE", help="save the run here as it goes")
     return parser
 
 

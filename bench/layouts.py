@@ -6,10 +6,12 @@ import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
 import torch
 
 # Prime, so that rows and planes don't repeat with it.
 _PATTERN_LENGTH = 1_000_003
+_LINE_BYTES = 64
 
 _SHORT_DTYPE_NAMES = {"bfloat": "bf", "float": "f", "uint": "u", "int": "i"}
 
@@ -18,6 +20,15 @@ def short_name(dtype: torch.dtype) -> str:
     name = str(dtype).removeprefix("torch.")
     kind = name.rstrip("0123456789")
     return name.replace(kind, _SHORT_DTYPE_NAMES.get(kind, kind))
+
+
+def allocate(count: int, dtype: torch.dtype, device: str) -> torch.Tensor:
+    """Host memory is NumPy's, whose huge pages are far quicker to fill than PyTorch's."""
+    if device != "cpu":
+        return torch.empty(count, dtype=dtype, device=device)
+    memory = np.empty(count * dtype.itemsize + _LINE_BYTES, np.uint8)
+    aligned = memory[-memory.ctypes.data % _LINE_BYTES :][: count * dtype.itemsize]
+    return torch.from_numpy(aligned).view(dtype)
 
 
 @dataclass(frozen=True)
@@ -37,7 +48,7 @@ class Layout:
 
     def empty(self, shape: tuple[int, ...], dtype: torch.dtype, device: str) -> torch.Tensor:
         order = self.stored_order(len(shape))
-        flat = torch.empty(self.offset + math.prod(shape), dtype=dtype, device=device)
+        flat = allocate(self.offset + math.prod(shape), dtype, device)
         stored = flat[self.offset :].view([shape[axis] for axis in order])
         return stored.permute([order.index(axis) for axis in range(len(shape))])
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import platform
+import time
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,12 +11,14 @@ import torch
 
 import pyops
 from bench.arrays import as_tensors
-from bench.clocks import Call, CudaClock, clock_for
+from bench.clocks import Call, CpuClock, CudaClock, clock_for
 from bench.results import OurResult, Timing
 from bench.rows import Peer, Row, UnsupportedByPeerError
 
 # Below this, a GPU call costs more on the host than on the device.
 _SMALL_CALL_BYTES = 1 << 20
+# In a sweep, the checked call of a CPU peer this slow is also its only sample.
+_TIMED_ONCE_SECONDS = 0.25
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,13 @@ def measure_peer(row: Row, peer: Peer, device: str) -> Timing:
     try:
         workload = row.make_workload()
         trial = peer.prepare(workload)
-        workload.check(trial.decode(trial.call()), from_peer=True)
+        start = time.perf_counter()
+        result = trial.call()
+        seconds = time.perf_counter() - start
+        workload.check(trial.decode(result), from_peer=True)
+        del result
+        if device == "cpu" and CpuClock.brief and seconds >= _TIMED_ONCE_SECONDS:
+            return Timing([seconds])
         if trial.stream is None:
             return _time(trial.call, row, device)
         with torch.cuda.stream(trial.stream):

@@ -113,5 +113,10 @@ class BlockMoveWorkload:
         return pyops.Operator(self.function, **self._attributes).plan(self._array)
 
     def check(self, results: Tensors, *, from_peer: bool) -> None:
-        if not torch.equal(results[0], torch_operation(self.function, self.case)(self.x)):
+        if not torch.equal(results[0], self._expected):
             raise AssertionError("the result is wrong")
+
+    @functools.cached_property
+    def _expected(self) -> torch.Tensor:
+        expected: torch.Tensor = torch_operation(self.function, self.case)(self.x)
+        return expected

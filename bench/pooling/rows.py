@@ -103,20 +103,19 @@ def _row(function: str, case: Case, device: str) -> Row:
     return Row(
         function,
         case.name,
-        _moved_bytes(function, case),
+        moved_bytes(function, case),
         functools.partial(PoolingWorkload, function, case, device),
         _peers(function, case, device),
         family=MAX_FAMILY if function in _MAX_FUNCTIONS else "",
     )
 
 
-def _moved_bytes(function: str, case: Case) -> int:
+def moved_bytes(function: str, case: Case, index_bytes: int = 8, share_read: float = 1) -> int:
+    """`share_read` is of x."""
     full, pooled = math.prod(case.shape), math.prod(case.pooled_shape)
     size = case.dtype.itemsize
-    sizes = {"x": full * size, "dx": full * size, "y": pooled * size, "dy": pooled * size}
-    sizes["index"] = pooled * torch.int64.itemsize
-    inputs, outputs = OPERANDS[function]
-    return sum(sizes[name] for name in inputs + outputs)
+    sizes = {"x": round(full * size * share_read), "dx": full * size, "index": pooled * index_bytes}
+    return sum(sizes.get(name, pooled * size) for name in sum(OPERANDS[function], ()))
 
 
 def _peers(function: str, case: Case, device: str) -> tuple[Peer, ...]:

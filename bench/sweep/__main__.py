@@ -11,6 +11,9 @@ from bench.command import chosen_rows, print_runs, saved_runs, shared_parser
 from bench.results import RowResult, Run
 from bench.sweep.report import format_sweep
 
+# Saving takes longer than measuring a small row.
+_ROWS_PER_SAVE = 10
+
 
 def _parser() -> argparse.ArgumentParser:
     parser = shared_parser("python -m bench.sweep", __doc__)
@@ -31,14 +34,14 @@ def _measure(parser: argparse.ArgumentParser, options: argparse.Namespace) -> Ru
     floor = Floor.measure(device)
     CpuClock.brief = True
     run = Run(device, f"{describe_hardware(device)}, seed {options.seed}", floor.copy_bandwidth)
-    for row in rows:
+    for done, row in enumerate(rows, 1):
         shared = dataclasses.replace(row, make_workload=functools.cache(row.make_workload))
         ours = measure_ours(shared, device)
         peers = {peer.name: measure_peer(shared, peer, device) for peer in row.peers}
         run.rows.append(
             RowResult(row.function, row.case, row.family, floor.seconds(row), ours, peers)
         )
-        if options.json is not None:
+        if options.json is not None and (done % _ROWS_PER_SAVE == 0 or done == len(rows)):
             run.save(options.json)
     return run
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -15,12 +16,23 @@ from torch import Tensor
 from bench.rows import Tensors
 from bench.sweep.pooling_case import DrawnCase
 
+_Numbers = TypeVar("_Numbers", int, Tensor)
+
 
 class Expected:
-    def __init__(self, case: DrawnCase, device: str) -> None:
+    """Along the first axis it has only the windows from `first_window` on, and their cells."""
+
+    def __init__(self, case: DrawnCase, device: str, first_window: int) -> None:
         self._case = case
         self._device = device
         self._axes = range(1, case.rank + 1)
+        self._first_window = first_window
+        self.first_cell = max(self._spans_of(1, first_window)[0], 0)
+        # From here on, no window that was left out reaches a cell.
+        self.first_whole_cell = self.first_cell
+        if first_window:
+            self.first_whole_cell = max(self._spans_of(1, first_window - 1)[1], self.first_cell)
+        self._plane = (case.shape[2] - self.first_cell, *case.shape[3:])
 
     def of(self, function: str, first: Tensor, second: Tensor | None = None) -> Tensors:
         name = function.removeprefix("adaptive_")
@@ -35,20 +47,25 @@ class Expected:
     def _along(self, values: Tensor, axis: int) -> Tensor:
         return values.view(-1, *[1] * (self._case.rank - axis))
 
-    def _spans(self, axis: int) -> tuple[Tensor, Tensor]:
-        """Where each window starts and stops, padding included."""
+    def _spans_of(self, axis: int, windows: _Numbers) -> tuple[_Numbers, _Numbers]:
+        """Where the windows start and stop, padding included."""
         case = self._case
         size, count = case.shape[axis + 1], case.pooled_shape[axis + 1]
-        windows = torch.arange(count, device=self._device)
         if case.output_size:
             return windows * size // count, -(-(windows + 1) * size // count)
         window = case.axes[axis - 1]
         starts = windows * window.stride - window.before
         return starts, starts + case.dilation * (window.kernel - 1) + 1
 
+    def _spans(self, axis: int) -> tuple[Tensor, Tensor]:
+        window, cell = (self._first_window, self.first_cell) if axis == 1 else (0, 0)
+        windows = torch.arange(window, self._case.pooled_shape[axis + 1], device=self._device)
+        starts, stops = self._spans_of(axis, windows)
+        return starts - cell, stops - cell
+
     def _taps(self, axis: int, with_padding: bool = False) -> Iterator[tuple[Tensor, Tensor]]:
         """For each tap, its cell in each window and whether it counts there."""
-        low, high = 0, self._case.shape[axis + 1]
+        low, high = 0, self._plane[axis - 1]
         last = high - 1
         if with_padding:
             low, high = -self._case.axes[axis - 1].before, high + self._case.axes[axis - 1].after
@@ -61,7 +78,7 @@ class Expected:
     def _maxima(self, x: Tensor) -> Tensors:
         if self._case.is_global:
             return tuple(each.view(-1, *self._case.output_size) for each in x.flatten(1).max(1))
-        index = torch.arange(self._case.plane_size, device=x.device).view(x.shape[1:]).expand_as(x)
+        index = torch.arange(x[0].numel(), device=x.device).view(self._plane).expand_as(x)
         # Going from the last axis to the first leaves ties with the first in row-major order.
         for axis in reversed(self._axes):
             best, found = x.new_tensor(-math.inf), index.new_zeros(())
@@ -86,10 +103,10 @@ class Expected:
     def _spread(self, shares: Tensor) -> Tensor:
         """The adjoint of `_sums`."""
         if self._case.is_global:
-            return shares.expand(-1, *self._case.shape[2:])
+            return shares.expand(-1, *self._plane)
         for axis in self._axes:
             shape = list(shares.shape)
-            shape[axis] = self._case.shape[axis + 1]
+            shape[axis] = self._plane[axis - 1]
             sums = shares.new_zeros(shape)
             for cells, counts in self._taps(axis):
                 sums.index_add_(axis, cells, shares * counts)
@@ -118,9 +135,9 @@ class Expected:
         return x.sign() * x.abs().pow(p - 1) * self._spread(shares)
 
     def _scattered(self, values: Tensor, index: Tensor, reduction: str) -> Tensor:
-        cells = values.new_zeros(len(values), self._case.plane_size)
+        cells = values.new_zeros(len(values), math.prod(self._plane))
         cells.scatter_reduce_(1, index.flatten(1), values.flatten(1), reduction, include_self=False)
-        return cells.view(-1, *self._case.shape[2:])
+        return cells.view(-1, *self._plane)
 
     def _max_pool_grad_with_argmax(self, dy: Tensor, index: Tensor) -> Tensor:
         return self._scattered(dy, index, "sum")

@@ -13,6 +13,7 @@ import torch
 from bench.arrays import Array
 from bench.layouts import Layout, short_name
 from bench.pooling.case import Case
+from bench.pooling.rows import moved_bytes
 from bench.pooling.workload import OPERANDS
 from bench.sweep import draws
 
@@ -101,15 +102,12 @@ class DrawnCase(Case):
         return found | {name: value for name, (value, usual) in options.items() if value != usual}
 
     def moved_bytes(self, function: str, device: str) -> int:
-        full, pooled = math.prod(self.shape), math.prod(self.pooled_shape)
-        size, grain = self.dtype.itemsize, _GRAIN_BYTES[device]
-        inputs, outputs = OPERANDS[function]
-        read = round(full * size * self._share_read(grain))
-        sizes = {"x": read, "dx": full * size, "y": pooled * size, "dy": pooled * size}
-        sizes["index"] = pooled * self.index_dtype.itemsize
-        if inputs == ("x", "index"):
-            sizes["x"] = min(read, pooled * grain)
-        return sum(sizes[name] for name in inputs + outputs)
+        grain = _GRAIN_BYTES[device]
+        share = self._share_read(grain)
+        if OPERANDS[function][0] == ("x", "index"):
+            grains = math.prod(self.shape) * self.dtype.itemsize / grain
+            share = min(share, math.prod(self.pooled_shape) / grains)
+        return moved_bytes(function, self, self.index_dtype.itemsize, share)
 
     def _share_read(self, grain: int) -> float:
         """Of x, counting whole grains where windows skip elements."""

@@ -1,4 +1,4 @@
-"""The data of a drawn pooling case, the pyops call on it, and the check of some of its planes."""
+"""The data of a drawn pooling case, the pyops call on it, and the check of a part of it."""
 
 from __future__ import annotations
 
@@ -74,16 +74,26 @@ class DrawnWorkload:
         return some.view(array.dtype)
 
     @functools.cached_property
+    def _first_window(self) -> int:
+        """Of a huge plane only the end is checked, which is at least a few windows deep."""
+        case = self.case
+        count = case.pooled_shape[2]
+        least = 4 * case.dilation * case.longest_windows[0]
+        return max(count - max(count * _CHECKED_CELLS[self._device] // case.plane_size, least), 0)
+
+    @functools.cached_property
     def _reference(self) -> Expected:
-        return Expected(self.case, self._device)
+        return Expected(self.case, self._device, self._first_window)
 
     def _comparable(self, name: str, array: Tensor) -> Tensor:
-        planes = self._some_planes(array)
+        reference = self._reference
+        first = {"x": reference.first_cell, "dx": reference.first_whole_cell}
+        planes = self._some_planes(array[:, :, first.get(name, self._first_window) :])
         if name != "index":
             return planes if planes.is_floating_point() else planes.long()
-        return (
-            planes.long() if array.dtype.is_signed else self._reference.plane_index(planes.long())
-        )
+        if array.dtype.is_signed:
+            return planes.long() - reference.first_cell * math.prod(self.case.shape[3:])
+        return reference.plane_index(planes.long())
 
     @functools.cached_property
     def _expected(self) -> Tensors:
@@ -94,6 +104,9 @@ class DrawnWorkload:
             for name, each in zip(names, inputs, strict=True)
         ]
         results = self._reference.of(self.function, *wide)
+        if OPERANDS[self.function][1] == ("dx",):
+            partial = self._reference.first_whole_cell - self._reference.first_cell
+            results = (results[0][:, partial:],)
         dtype = self.case.dtype
         if not dtype.is_floating_point:
             # Through the dtype, since sums wrap.
