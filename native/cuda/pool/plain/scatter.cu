@@ -45,6 +45,7 @@ struct Operands {
   const T* dy;
   const void* index;
   T* dx;
+  Renumbering renumbering;
 };
 
 // One warp sums these cells of one channel of one plane, adding in the order of the windows.
@@ -62,6 +63,7 @@ __device__ void sum_span(const PoolProblem& problem, const Operands<T>& data, in
     int64_t cell = kBadIndex;
     if (window < windows.end) {
       cell = load_index(data.index, problem.index_bytes, position);
+      if (data.renumbering.is_needed()) cell = data.renumbering(cell);
       if (problem.compact()) cell = cell_of(problem, problem.window_at(window), cell);
     }
     const bool hit = cell >= cells.begin && cell < cells.end;
@@ -113,10 +115,10 @@ __global__ void __launch_bounds__(kThreads)
 }
 
 void queue_scatter(const PoolProblem& problem, int64_t flag_count, const Call& call,
-                   const Grid& grid, bool only_if_flagged) {
+                   const Grid& grid, bool only_if_flagged, const Renumbering& renumbering = {}) {
   visit_summable(problem.dtype, [&]<class T>(T) {
     const Operands<T> data{static_cast<const T*>(call.data[0]), call.data[1],
-                           static_cast<T*>(call.data[2])};
+                           static_cast<T*>(call.data[2]), renumbering};
     launch(scatter_plainly<T>, grid, call.stream, problem, data,
            static_cast<const uint8_t*>(call.workspace), flag_count, only_if_flagged);
   });
@@ -135,10 +137,10 @@ Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device) 
 }
 
 void queue_repair_of_strays(const PoolProblem& problem, int64_t flag_count, const Call& call,
-                            const DeviceLimits& limits) {
+                            const DeviceLimits& limits, const Renumbering& renumbering) {
   queue_scatter(problem, flag_count, call,
                 {limits.multiprocessors, kThreads, 0, limits.can_start_early},
-                /*only_if_flagged=*/true);
+                /*only_if_flagged=*/true, renumbering);
 }
 
 }  // namespace pyops::cuda

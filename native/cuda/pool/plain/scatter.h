@@ -3,6 +3,7 @@
 
 #include "common/kernel.h"
 #include "common/pool_problem.h"
+#include "cuda/pool/index_order.h"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
@@ -29,6 +30,6 @@ Prepared prepare_plain_scatter(const PoolProblem& problem, pyops_device device);
 // workspace, non-zero if it met one that isn't. This queues a kernel that normally just reads
 // those bytes, and otherwise computes all of dx again.
 void queue_repair_of_strays(const PoolProblem& problem, int64_t flag_count, const Call& call,
-                            const DeviceLimits& limits);
+                            const DeviceLimits& limits, const Renumbering& renumbering = {});
 
 }  // namespace pyops::cuda

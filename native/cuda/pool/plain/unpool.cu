@@ -46,7 +46,8 @@ __global__ void take_plainly(const PoolProblem problem, const T* x, const void* 
 template <class T>
 __global__ void __launch_bounds__(kThreads)
     repair_unpooling(const PoolProblem problem, bool is_gradient, const T* source,
-                     const void* index, T* destination, const uint8_t* flags, int64_t flag_count) {
+                     const void* index, T* destination, const uint8_t* flags, int64_t flag_count,
+                     const Renumbering renumbering) {
   constexpr int kSpan = 4096;
   __shared__ Writer writers[kSpan];
   wait_for_previous_kernel();
@@ -60,27 +61,38 @@ __global__ void __launch_bounds__(kThreads)
     const auto in_x = [&](int64_t cell) {
       return (outer * problem.input_plane() + first + cell) * problem.inner + channel;
     };
+    // A window's rank is its number in the index's order.
+    const auto in_y = [&](int64_t rank) {
+      const auto& [depth, height, width] = problem.axis;
+      int64_t pixel = rank;
+      if (renumbering.is_needed()) {
+        const int64_t column = rank / depth.output;
+        pixel = (rank % depth.output * height.output + column % height.output) * width.output +
+                column / height.output;
+      }
+      return (outer * problem.output_plane() + pixel) * problem.inner + channel;
+    };
     const auto for_each_writer = [&](const auto& visit) {
-      for (int64_t pixel = threadIdx.x; pixel < problem.output_plane(); pixel += kThreads) {
-        const int64_t position = (outer * problem.output_plane() + pixel) * problem.inner + channel;
-        const int64_t cell = load_index(index, problem.index_bytes, position);
-        if (cell >= first && cell < first + count) visit(position, cell - first);
+      for (int64_t rank = threadIdx.x; rank < problem.output_plane(); rank += kThreads) {
+        int64_t cell = load_index(index, problem.index_bytes, in_y(rank));
+        if (renumbering.is_needed()) cell = renumbering(cell);
+        if (cell >= first && cell < first + count) visit(rank, cell - first);
       }
     };
     for (int64_t cell = threadIdx.x; cell < count; cell += kThreads) writers[cell] = 0;
     __syncthreads();
-    for_each_writer([&](int64_t position, int64_t cell) {
-      atomicMax(writers + cell, static_cast<Writer>(position + 1));
+    for_each_writer([&](int64_t rank, int64_t cell) {
+      atomicMax(writers + cell, static_cast<Writer>(rank + 1));
     });
     __syncthreads();
     if (is_gradient) {
-      for_each_writer([&](int64_t position, int64_t cell) {
-        destination[position] =
-            writers[cell] == static_cast<Writer>(position + 1) ? source[in_x(cell)] : T{};
+      for_each_writer([&](int64_t rank, int64_t cell) {
+        destination[in_y(rank)] =
+            writers[cell] == static_cast<Writer>(rank + 1) ? source[in_x(cell)] : T{};
       });
     } else {
       for (int64_t cell = threadIdx.x; cell < count; cell += kThreads) {
-        destination[in_x(cell)] = writers[cell] == 0 ? T{} : source[writers[cell] - 1];
+        destination[in_x(cell)] = writers[cell] == 0 ? T{} : source[in_y(writers[cell] - 1)];
       }
     }
     __syncthreads();
@@ -128,11 +140,13 @@ Prepared prepare_plain_unpool_gradient(const PoolProblem& problem, pyops_device 
 }
 
 void queue_repair_of_unpooling(const PoolProblem& problem, bool is_gradient, int64_t flag_count,
-                               const Call& call, const DeviceLimits& limits) {
+                               const Call& call, const DeviceLimits& limits,
+                               const Renumbering& renumbering) {
   visit_unsigned(bytes_of(problem.dtype), [&]<class T>(T) {
     launch(repair_unpooling<T>, {limits.multiprocessors, kThreads, 0, limits.can_start_early},
            call.stream, problem, is_gradient, static_cast<const T*>(call.data[0]), call.data[1],
-           static_cast<T*>(call.data[2]), static_cast<const uint8_t*>(call.workspace), flag_count);
+           static_cast<T*>(call.data[2]), static_cast<const uint8_t*>(call.workspace), flag_count,
+           renumbering);
   });
 }
 

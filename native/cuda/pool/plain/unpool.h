@@ -3,6 +3,7 @@
 
 #include "common/kernel.h"
 #include "common/pool_problem.h"
+#include "cuda/pool/index_order.h"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
@@ -14,6 +15,7 @@ Prepared prepare_plain_take(const PoolProblem& problem, pyops_device device);
 
 // As queue_repair_of_strays, for unpooling or its gradient.
 void queue_repair_of_unpooling(const PoolProblem& problem, bool is_gradient, int64_t flag_count,
-                               const Call& call, const DeviceLimits& limits);
+                               const Call& call, const DeviceLimits& limits,
+                               const Renumbering& renumbering = {});
 
 }  // namespace pyops::cuda
