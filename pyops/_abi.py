@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ctypes
 import os
-import struct
 import threading
 from ctypes import POINTER, c_char, c_char_p, c_double, c_int32, c_int64, c_uint64, c_void_p
 
@@ -102,11 +101,7 @@ class GpuInfo(ctypes.Structure):
     )
 
 
-# pyops_context: workspace, its size, stream, status word, threads, seed. Packing bytes costs a
-# tenth of what a ctypes structure does, on every call.
-pack_context = struct.Struct("PqPPqQ").pack
-
-_PROTOTYPES: dict[str, tuple[type | None, tuple[type, ...] | None]] = {
+_PROTOTYPES: dict[str, tuple[type | None, tuple[type, ...]]] = {
     "pyops_last_error": (c_char_p, ()),
     "pyops_version": (c_char_p, ()),
     "pyops_operator_create": (c_int32, (c_char_p, c_void_p, c_int32, c_void_p)),
@@ -117,8 +112,6 @@ _PROTOTYPES: dict[str, tuple[type | None, tuple[type, ...] | None]] = {
     "pyops_plan_destroy": (None, (c_void_p,)),
     "pyops_plan_reasons": (c_char_p, (c_void_p,)),
     "pyops_explain": (c_int32, (c_void_p, c_void_p, c_void_p)),
-    # Given a c_void_p and two of bytes or None, which ctypes passes faster unchecked.
-    "pyops_run": (c_int32, None),
     "pyops_status_word_check": (c_int32, (c_void_p,)),
     "pyops_list_operators": (c_int32, (c_void_p, c_int32, c_void_p)),
     "pyops_list_kernels": (c_int32, (c_char_p, c_void_p, c_int32, c_void_p)),
@@ -134,9 +127,6 @@ _PROTOTYPES: dict[str, tuple[type | None, tuple[type, ...] | None]] = {
     "pyops_get_num_threads": (c_int32, ()),
     "pyops_gpu_count": (c_int32, (c_void_p,)),
     "pyops_gpu_describe": (c_int32, (c_int32, c_void_p)),
-    "pyops_gpu_allocate": (c_int32, (c_int32, c_int64, c_void_p, c_void_p)),
-    "pyops_gpu_free": (c_int32, (c_int32, c_void_p, c_void_p)),
-    "pyops_gpu_copy": (c_int32, (c_int32, c_void_p, c_void_p, c_int64, c_void_p)),
     "pyops_gpu_stream_wait": (c_int32, (c_int32, c_void_p, c_void_p)),
     "pyops_gpu_is_capturing": (c_int32, (c_int32, c_void_p, c_void_p)),
     "pyops_gpu_synchronize": (c_int32, (c_int32,)),

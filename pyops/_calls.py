@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from marshal import dumps
 from typing import Any
@@ -65,8 +64,8 @@ class Call:
 class _PureOperator(Operator):
     """For a framework that transforms a call, and takes its inputs to stay as they are."""
 
-    def _plan(self, *arguments: Any, **keywords: Any) -> Plan:
-        plan = super()._plan(*arguments, **keywords)
+    def _plan(self, *arguments: Any) -> Plan:
+        plan = super()._plan(*arguments)
         if plan._aliases:
             raise TypeError(
                 f"{self.name}: it would write to its input, so it runs only eagerly, "
@@ -78,8 +77,8 @@ class _PureOperator(Operator):
 class _SilentOperator(_PureOperator):
     """Records no bad index, as its thread may be a framework's, where nobody would look."""
 
-    def _new_plan(self, *arguments: Any, **keywords: Any) -> Plan:
-        plan = super()._new_plan(*arguments, **keywords)
+    def _plan(self, *arguments: Any) -> Plan:
+        plan = super()._plan(*arguments)
         plan._needs_status_word = False
         return plan
 
@@ -100,7 +99,3 @@ def operator_for(call: Call, may_write_inputs: bool = False) -> Operator:
             _operators.clear()
         _operators[key] = operator
     return operator
-
-
-def one_or_all(results: Sequence[Any]) -> Any:
-    return results[0] if len(results) == 1 else tuple(results)

@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Sequence
-from functools import lru_cache
-from itertools import accumulate
 from typing import Any, NoReturn
 
 import numpy as np
@@ -15,19 +13,16 @@ from numpy.typing import DTypeLike, NDArray
 from pyops import _dlpack
 from pyops._abi import CPU, DTYPE_NAMES, check, lib
 from pyops._attributes import spelled
+from pyops._builtins import address_of
 from pyops._gpu import LEGACY_STREAM, device_name, parse_device, raise_recorded_error, stream_handle
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation, GpuMemory, Stream
-from pyops._host_array import HOST_TYPES, address_of, as_host_array, numpy_dtype
-
-
-@lru_cache(maxsize=64)  # NumPy takes microseconds to name a dtype
-def _is_supported(dtype: np.dtype[Any]) -> bool:
-    return dtype.name in DTYPE_NAMES and dtype.isnative
+from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype
+from pyops._strides import byte_span, c_strides, extent
 
 
 def _checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     found = numpy_dtype(dtype) if isinstance(dtype, str) else np.dtype(dtype)
-    if not _is_supported(found):
+    if name_of(found) not in DTYPE_NAMES or not found.isnative:
         raise TypeError(f"DeviceArray: dtype is {found}; supported: {', '.join(DTYPE_NAMES)}")
     return found
 
@@ -37,30 +32,6 @@ def _checked_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     if any(size < 0 for size in sizes):
         raise ValueError(f"DeviceArray: shape={shape} must have no negative size")
     return sizes
-
-
-def c_strides(shape: tuple[int, ...], itemsize: int) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
-def _byte_span(shape: Sequence[int], strides: Sequence[int], itemsize: int) -> tuple[int, int]:
-    """From the lowest element to the end of the highest, relative to the first."""
-    if 0 in shape:
-        return 0, 0
-    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
-    return sum(min(r, 0) for r in reaches), sum(max(r, 0) for r in reaches) + itemsize
-
-
-@lru_cache(maxsize=256)
-def _extent(
-    shape: tuple[int, ...], strides: tuple[int, ...], itemsize: int
-) -> tuple[int, int, bool]:
-    """Where the bytes start, how many there are, and whether they are dense in some axis order."""
-    low, high = _byte_span(shape, strides, itemsize)
-    axes = sorted((stride, size) for stride, size in zip(strides, shape, strict=True) if size != 1)
-    dense_strides = accumulate((size for _, size in axes), operator.mul, initial=itemsize)
-    is_dense = all(axis[0] == dense for axis, dense in zip(axes, dense_strides, strict=False))
-    return low, high - low, is_dense
 
 
 def _consumer_stream(stream: Any) -> int | None:
@@ -149,7 +120,7 @@ class DeviceArray:
         if len(steps) != len(sizes):
             raise ValueError(f"DeviceArray.view: strides={steps} must match shape={sizes}")
         start = self._ptr + operator.index(offset)
-        low, high = _byte_span(sizes, steps, kind.itemsize)
+        low, high = byte_span(sizes, steps, kind.itemsize)
         memory = self._memory
         if high > low and not memory.address <= start + low <= start + high <= (
             memory.address + memory.size
@@ -162,17 +133,19 @@ class DeviceArray:
 
     def numpy(self) -> NDArray[Any]:
         """A copy on the host, in the same memory order. Waits for the work that writes it."""
-        low, size, is_dense = _extent(self._shape, self._strides, self._dtype.itemsize)
-        raw = np.empty(size, np.uint8)
+        low, size, is_dense = extent(self._shape, self._strides, self._dtype.itemsize)
+        if is_dense and size:
+            array = raw = np.ndarray(self._shape, self._dtype, None, 0, self._strides)
+        else:
+            raw = np.empty(size, np.uint8)
+            strides = self._strides if size else None
+            array = np.ndarray(self._shape, self._dtype, raw, -low, strides)
         self._memory.copy(address_of(raw), self._ptr + low, size)
         raise_recorded_error()
-        if not size:
-            return np.empty(self._shape, self._dtype)
-        array = np.ndarray(self._shape, self._dtype, raw, -low, self._strides)
-        return array if is_dense else array.copy(order="K")
+        return array if array is raw else array.copy(order="K")
 
     def _copy(self) -> DeviceArray:
-        low, size, _ = _extent(self._shape, self._strides, self._dtype.itemsize)
+        low, size, _ = extent(self._shape, self._strides, self._dtype.itemsize)
         memory = Allocation(self._memory.device, size, DEFAULT_STREAM)
         self._memory.before_reading(DEFAULT_STREAM)
         memory.copy(memory.address, self._ptr + low, size)
@@ -272,7 +245,7 @@ def borrow(
     `address` is the first element's, and `strides` are in bytes.
     """
     kind = _checked_dtype(dtype)
-    low, high = _byte_span(shape, strides, kind.itemsize)
+    low, high = byte_span(shape, strides, kind.itemsize)
     writer = stream if isinstance(stream, Stream) else Stream(stream)
     memory = GpuMemory(device, address + low, high - low, writer)
     return _over(memory, address, tuple(shape), kind, tuple(strides))
@@ -292,7 +265,7 @@ def to_device(x: Any, device: str = "cuda") -> DeviceArray:
 
 def upload(host: NDArray[Any], gpu: int) -> DeviceArray:
     """`to_device`, of an array whose dtype is known to be good."""
-    if not (host.flags.c_contiguous or _extent(host.shape, host.strides, host.itemsize)[2]):
+    if not (host.flags.c_contiguous or extent(host.shape, host.strides, host.itemsize)[2]):
         host = host.copy(order="C" if 0 in host.strides else "K")
     array = allocate(gpu, host.shape, host.dtype, host.strides, DEFAULT_STREAM)
     if host.size:

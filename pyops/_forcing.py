@@ -5,7 +5,7 @@ import threading
 
 class _ForcedKernels(threading.local):
     def __init__(self) -> None:
-        self.by_operator: dict[str, str | None] = {}
+        self.by_operator: dict[str, str] = {}
 
 
 forced = _ForcedKernels()

@@ -8,6 +8,7 @@ from ctypes import addressof, byref, c_int32, c_uint64, c_void_p, sizeof
 from typing import Any
 
 from pyops._abi import CPU, GpuInfo, check, lib
+from pyops._builtins import gpu_copy
 from pyops._errors import DeviceError
 
 _WORDS_PER_ALLOCATION = 512
@@ -83,7 +84,7 @@ def stream_handle(stream: Any) -> int:
 
 
 def wait_for_stream(device: int, stream: int) -> None:
-    check(lib.pyops_gpu_copy(device, None, None, 0, stream))
+    gpu_copy(device, 0, 0, 0, stream)
 
 
 def is_capturing(device: int, stream: int) -> bool:
@@ -117,8 +118,8 @@ def status_word_for_call(device: int, stream: int) -> int:
 
 
 def raise_recorded_error() -> None:
-    if _this_thread.status_word is not None:
-        check(lib.pyops_status_word_check(byref(_this_thread.status_word)))
+    if (word := _this_thread.status_word) is not None and word.value:
+        check(lib.pyops_status_word_check(byref(word)))
     for raise_other in other_records:
         raise_other()
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import sys
-from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 from pyops._abi import check, lib
+from pyops._builtins import gpu_allocate, gpu_copy, gpu_free
 from pyops._gpu import PER_THREAD_STREAM, devices_in_use, is_capturing
 
 
@@ -69,7 +69,7 @@ class GpuMemory:
 
     def copy(self, destination: int, source: int, size: int) -> None:
         """Waits for the last write, and for the copy."""
-        check(lib.pyops_gpu_copy(self.device, destination, source, size, self._writer))
+        gpu_copy(self.device, destination, source, size, self._writer)
 
     def lend(self) -> int:
         """Before another library gets the address. Gives a stream that follows every use so far."""
@@ -91,9 +91,7 @@ class Allocation(GpuMemory):
         GpuMemory.__init__(self, device, 0, size, stream)
         if size >= 2**63:
             raise MemoryError(f"no GPU has {size} bytes")
-        memory = c_void_p()
-        check(lib.pyops_gpu_allocate(device, size, stream.handle, byref(memory)))
-        self.address = memory.value or 0
+        self.address = gpu_allocate(device, size, stream.handle)
         devices_in_use.add(device)
 
     # Failures are ignored: after a fork or a fatal CUDA error there is nothing left to free. At
@@ -106,5 +104,5 @@ class Allocation(GpuMemory):
                 lib.pyops_gpu_stream_wait(self.device, self._writer, reader)
             if self._is_lent:
                 lib.pyops_dlpack_wait_for_consumers(self.device, self._writer)
-            lib.pyops_gpu_free(self.device, self.address, self._writer)
+            gpu_free(self.device, self.address, self._writer)
         owners.pop(id(self), None)

@@ -123,14 +123,25 @@ def pull_back(call: Call, shape: Shape, kept: Arrays, gradient: Any, apply: Appl
     return apply(_adjoint(linear, shape), (gradient, *others))[0]
 
 
+def direct_gradient(call: Call, shape: Shape) -> Call | None:
+    """For a call on one array, what gives its gradient from `dy` and its other results alone."""
+    if call.name not in _LINEAR and call.name not in _INDEX_READERS:
+        return None
+    return _adjoint(_linear_part(call), shape)
+
+
+def _linear_part(call: Call) -> Call:
+    """Of a call that is linear, or that gives the index at which it reads."""
+    call = Call(call.name, call.attributes, index_is_checked=True)
+    return call if call.name in _LINEAR else call.changed(_INDEX_READERS[call.name], "index_dtype")
+
+
 def _linearise(call: Call, shape: Shape, kept: Arrays, apply: Apply) -> tuple[Call, Arrays]:
     """A call that is linear in its first input, and its other inputs."""
     name = call.name
     call = Call(name, call.attributes, index_is_checked=True)
-    if name in _LINEAR:
-        return call, kept
-    if name in _INDEX_READERS:
-        return call.changed(_INDEX_READERS[name], "index_dtype"), kept
+    if name in _LINEAR or name in _INDEX_READERS:
+        return _linear_part(call), kept
     if name in _INDEX_FINDERS:
         finder = _finding_index(call, len(shape))
         return _linearise(finder, shape, apply(finder, kept)[1:], apply)

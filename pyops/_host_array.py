@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Callable
-from ctypes import c_size_t
 from functools import lru_cache
 from types import SimpleNamespace
 from typing import Any
@@ -13,11 +11,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyops._abi import MAX_RANK
-
-# Where NumPy's C ABI keeps an array's data pointer: `c_size_t.from_address(id(a) + DATA_FIELD)`.
-# `.ctypes.data` takes as long as a whole small call, and the buffer protocol lacks bfloat16.
-DATA_FIELD = object.__basicsize__
-read_field: Callable[[int], c_size_t] = c_size_t.from_address
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple)
 
@@ -28,10 +21,6 @@ _NOT_IN_LISTS = (
     ("jax.core", "Tracer", "JAX arrays", "jax.numpy.stack"),
     ("dask.array", "Array", "Dask arrays", "dask.array.stack"),
 )
-
-
-def address_of(array: NDArray[Any]) -> int:
-    return read_field(id(array) + DATA_FIELD).value
 
 
 def _types_in(value: Any, depth: int = MAX_RANK) -> set[type]:
@@ -61,6 +50,8 @@ def refuse_masked(function: str, value: object) -> None:
 
 def as_host_array(function: str, value: Any) -> NDArray[Any]:
     """A plain native-endian array. Copies only for lists and byte order."""
+    if type(value) is np.ndarray and value.dtype.isnative:
+        return value
     types = _types_in(value)
     _refuse_masked_types(function, types)
     if isinstance(value, (list, tuple)):

@@ -3,28 +3,28 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from ctypes import byref, c_char_p, c_void_p
 from functools import partial
+from operator import is_
 from typing import Any
 
-import numpy as np
-
 from pyops._abi import CPU, Request, check, lib, registry_version, to_c
-from pyops._adapters import NUMPY, adapter_for, adapter_for_mixture, adapters_by_type
-from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._adapters import adapter_for, adapter_for_mixture, adapters_by_type
+from pyops._adapters.base import Adapter, ForeignArrayError, Shortcut, as_tuple, one_or_all
 from pyops._attributes import normalise, spelled, to_native
-from pyops._device_array import upload
 from pyops._forcing import forced
-from pyops._gpu import device_name, parse_device, stream_handle
+from pyops._gpu import stream_handle
 from pyops._gpu_memory import Stream
 from pyops._in_place import outputs_in_place
 from pyops._plan import Plan, make_request
 from pyops._seeds import SEEDED_OPERATORS, resolve_seed
 from pyops._shapes import Inference, infer
 from pyops._tracing import in_torch_compile, traced_operator
+from pyops._visiting import gpu_to_visit, visit_gpu
 
 _MOST_PLANS = 128
+_NO_SHORTCUT: tuple[int, Any] = -1, None
 
 
 class Operator:
@@ -42,8 +42,8 @@ class Operator:
         self._seed = attributes.pop("seed", None) if name in SEEDED_OPERATORS else None
         self._attributes = normalise(name, attributes)
         self._plans: dict[tuple[Any, ...], Plan] = {}
-        # Where an adapter keeps quicker ways to run some of those plans.
-        self._shortcuts: dict[Any, Any] = {}
+        # By the arrays' fingerprint, with the version of the registry that each is for.
+        self._shortcuts: dict[Hashable, tuple[int, Shortcut]] = {}
         native = to_native(self._attributes)
         check(lib.pyops_operator_create(to_c(name), native, len(native), byref(self._handle)))
 
@@ -85,7 +85,7 @@ class Operator:
         return infer(self.name, self._handle, specs)
 
     def _draw(
-        self, arrays: Sequence[Any], seed: Any, device: str | None, out: Any, stream: Any
+        self, arrays: tuple[Any, ...], seed: Any, device: str | None, out: Any, stream: Any
     ) -> Any:
         seed = resolve_seed(self.name, seed, arrays[0], stream)
         if type(seed) is int:
@@ -94,7 +94,7 @@ class Operator:
 
     def _call(
         self,
-        arrays: Sequence[Any],
+        arrays: tuple[Any, ...],
         device: str | None,
         out: Any,
         stream: Any,
@@ -102,45 +102,73 @@ class Operator:
         now: bool = False,
     ) -> Any:
         """`now` is for an adapter that took the call over, and has come to running it."""
-        name = self.name
-        adapter = adapters_by_type.get(type(arrays[0])) or adapter_for(name, arrays[0])
-        if (take_over := adapter.take_over) is not None and not now:
-            taken = take_over(self, arrays, device, out, stream, seed)
-            if taken is not None:
-                return taken
+        adapter = adapters_by_type.get(type(arrays[0])) or adapter_for(self.name, arrays[0])
+        mark = None
+        if device is out is stream is None and not forced.by_operator:
+            mark = adapter.fingerprint(arrays)
+        try:
+            version, shortcut = self._shortcuts.get(mark, _NO_SHORTCUT)
+            if version == registry_version.value and (result := shortcut(arrays, seed)) is not None:
+                return result
+            return self._call_in_full(adapter, arrays, device, out, stream, seed, now, mark)
+        except MemoryError as error:
+            # An allocator knows nothing of the operator.
+            reason = str(error).removeprefix(f"{self.name}: ")
+            raise MemoryError(f"{self.name}: {reason}") from error
+
+    def _call_in_full(
+        self,
+        adapter: Adapter,
+        arrays: tuple[Any, ...],
+        device: str | None,
+        out: Any,
+        stream: Any,
+        seed: int,
+        now: bool,
+        mark: Hashable,
+    ) -> Any:
+        """Leaves a shortcut under `mark`, unless that is None."""
+        name, version = self.name, registry_version.value
+        result = None if now else adapter.take_over(self, arrays, device, out, stream, seed)
+        if result is not None:
+            if mark is not None:
+                self._keep(mark, version, adapter.shortcut_for_taking_over(self, arrays))
+            return result
         outputs = None if out is None else self._outputs(adapter, out)
-        everything = arrays if outputs is None else (*arrays, *outputs)
+        everything = arrays if outputs is None else arrays + outputs
         try:
             operands, facts, addresses = adapter.inspect(name, everything)
         except ForeignArrayError:
             relay = adapter_for_mixture(name, everything)
             return relay.take_over(self, arrays, device, out, stream, seed)
         inputs = operands if outputs is None else operands[: len(arrays)]
-        gpu = CPU if device is None else self._gpu_to_visit(adapter, inputs[0], device)
-        kernel = forced.by_operator.get(name)
-        key = (registry_version.value, kernel, adapter, gpu, len(arrays), *facts)
+        gpu = CPU if device is None else gpu_to_visit(name, adapter, inputs[0], device)
+        key = (version, forced.by_operator.get(name), adapter, gpu, len(arrays), *facts)
         plan = self._plans.get(key) or self._new_plan(key, adapter, operands, len(arrays), gpu)
         if stream is not None:
             stream = self._stream(plan, stream)
         if plan._aliases:
             outputs = outputs_in_place(name, adapter, plan, arrays, outputs, stream)
             addresses = adapter.inspect(name, (*inputs, *outputs))[2]
-        try:
-            if gpu == CPU:
-                results = adapter.run(plan, inputs, outputs, addresses, stream, seed)
-            else:
-                results = self._call_through_gpu(plan, inputs, outputs, stream, seed)
-        except MemoryError as error:
-            # An allocator knows nothing of the operator.
-            raise MemoryError(f"{name}: {str(error).removeprefix(f'{name}: ')}") from error
-        return results[0] if len(results) == 1 else tuple(results)
+        if gpu != CPU:
+            return one_or_all(visit_gpu(self, plan, inputs, outputs, stream, seed))
+        results = adapter.run(plan, inputs, outputs, addresses, stream, seed)
+        if mark is not None and outputs is None and all(map(is_, inputs, arrays)):
+            self._keep(mark, version, adapter.shortcut(plan, arrays))
+        return one_or_all(results)
+
+    def _keep(self, mark: Hashable, version: int, shortcut: Shortcut | None) -> None:
+        if len(self._shortcuts) >= _MOST_PLANS:
+            self._shortcuts.clear()
+        if shortcut is not None:
+            self._shortcuts[mark] = version, shortcut
 
     def _require_arrays(self, arrays: Sequence[Any]) -> None:
         if not arrays:
             raise TypeError(f"{self.name}: got no array")
 
     def _outputs(self, adapter: Adapter, out: Any) -> tuple[Any, ...]:
-        outputs = out if isinstance(out, tuple) else (out,)
+        outputs = as_tuple(out)
         if not outputs:
             raise ValueError(f"{self.name}: out=() must hold an array for each result")
         for array in outputs:
@@ -152,20 +180,6 @@ class Operator:
         if plan._device == CPU:
             raise ValueError(f"{self.name}: stream={stream!r} was given for a call on the CPU")
         return Stream(spelled(self.name, "stream", stream, stream_handle), stream)
-
-    def _gpu_to_visit(self, adapter: Adapter, array: Any, device: Any) -> int:
-        """The GPU that `device=` sends NumPy arrays to, or CPU if the arrays stay put."""
-        home = CPU if adapter is NUMPY else adapter.layout(self.name, array).device
-        parse = partial(parse_device, default_gpu=max(home, 0))
-        wanted: int = spelled(self.name, "device", device, parse)
-        if wanted == home:
-            return CPU
-        if adapter is not NUMPY:
-            raise ValueError(
-                f"{self.name}: device={device!r}, but the {adapter.kind} is on "
-                f"{device_name(home)}; only NumPy arrays are moved"
-            )
-        return wanted
 
     def _request(
         self, adapter: Adapter, operands: Sequence[Any], input_count: int, gpu: int
@@ -183,14 +197,9 @@ class Operator:
         try:
             operands = adapter.inspect(self.name, everything)[0]
         except ForeignArrayError:
-            adapter, operands = adapter_for_mixture(self.name, everything), list(everything)
-        gpu = CPU if device is None else self._gpu_to_visit(adapter, operands[0], device)
+            adapter, operands = adapter_for_mixture(self.name, everything), everything
+        gpu = CPU if device is None else gpu_to_visit(self.name, adapter, operands[0], device)
         return adapter, self._request(adapter, operands, len(arrays), gpu)
-
-    def _plan_for_one(self, adapter: Adapter, array: Any, facts: Sequence[Any]) -> Plan:
-        """The plan of a call on this array alone, with no keyword."""
-        key = (registry_version.value, forced.by_operator.get(self.name), adapter, CPU, 1, *facts)
-        return self._plans.get(key) or self._new_plan(key, adapter, (array,), 1, CPU)
 
     def _new_plan(
         self,
@@ -205,32 +214,8 @@ class Operator:
         plan._allocators = [adapter.allocator(output, request.device) for output in plan.outputs]
         if len(self._plans) >= _MOST_PLANS:
             self._plans.clear()
-            self._shortcuts.clear()
         self._plans[key] = plan
         return plan
-
-    def _call_through_gpu(
-        self,
-        plan: Plan,
-        inputs: Sequence[Any],
-        outputs: Sequence[Any] | None,
-        stream: Stream | None,
-        seed: int,
-    ) -> Sequence[Any]:
-        for position, array in enumerate(outputs or ()):
-            source = plan._aliases.get(position)
-            others = [each for i, each in enumerate(inputs) if i != source]
-            others += (outputs or ())[:position]
-            if any(np.shares_memory(array, other) for other in others):
-                raise ValueError(f"{self.name}: out overlaps another array of the call")
-        moved = [upload(array, plan._device) for array in inputs]
-        found = self._call(moved, None, None, stream and stream.owner, seed)
-        results = [array.numpy() for array in (found if isinstance(found, tuple) else (found,))]
-        if outputs is None:
-            return results
-        for array, result in zip(outputs, results, strict=True):
-            np.copyto(array, result)
-        return outputs
 
     def _given_attributes(self) -> dict[str, Any]:
         return self._attributes if self._seed is None else {**self._attributes, "seed": self._seed}

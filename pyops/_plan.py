@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Callable, Sequence
 from ctypes import byref, c_void_p
 from typing import Any, NamedTuple
 
 from pyops import _abi
-from pyops._abi import CPU, check, lib, pack_context
+from pyops._abi import CPU, check, lib
+from pyops._builtins import run
 from pyops._gpu import device_name, devices_in_use, status_word_for_call
 from pyops._shapes import to_tensor
 
@@ -65,6 +65,7 @@ class Plan:
     ) -> None:
         self._handle = c_void_p()
         check(lib.pyops_plan_create(operator, byref(request), byref(self._handle)))
+        self._address = self._handle.value or 0
         info = _abi.PlanInfo()
         check(lib.pyops_plan_describe(self._handle, byref(info)))
         self.kernel = info.kernel.decode()
@@ -77,26 +78,20 @@ class Plan:
             for tensor in info.outputs[: info.output_count]
         )
         self.workspace_bytes = info.workspace_bytes
+        self._is_simple = info.output_count == 1 and not info.workspace_bytes
         self._device: int = request.device
         self._needs_status_word = bool(info.uses_status_word) and self._device != CPU
         # From each output that is written in place to its input.
         aliases = info.aliases[: info.output_count]
         self._aliases = {output: alias - 1 for output, alias in enumerate(aliases) if alias}
-        self._pack = struct.Struct(f"{request.input_count + info.output_count}P").pack
         # One per output, set by the array library's adapter.
         self._allocators: Sequence[Callable[..., Any]] = ()
         if self._device != CPU:
             devices_in_use.add(self._device)
 
-    def _run(self, addresses: Sequence[int], workspace: int, stream: int, seed: int) -> None:
-        context = None
-        if self._needs_status_word:
-            word = status_word_for_call(self._device, stream)
-            context = pack_context(workspace, self.workspace_bytes, stream, word, 0, seed)
-        elif workspace or stream or seed:
-            context = pack_context(workspace, self.workspace_bytes, stream, 0, 0, seed)
-        if status := lib.pyops_run(self._handle, self._pack(*addresses), context):
-            check(status)
+    def _run(self, addresses: list[int], workspace: int, stream: int, seed: int) -> None:
+        word = status_word_for_call(self._device, stream) if self._needs_status_word else 0
+        run(self._address, addresses, workspace, self.workspace_bytes, stream, word, seed)
 
     # The default argument outlives this module's globals at exit.
     def __del__(self, destroy: Any = lib.pyops_plan_destroy) -> None:

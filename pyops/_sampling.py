@@ -5,12 +5,14 @@ from __future__ import annotations
 from functools import cached_property
 from typing import Any, SupportsIndex
 
+from pyops._abi import CPU
 from pyops._adapters import NUMPY, describe
 from pyops._device_array import DeviceArray, to_device
 from pyops._gpu import device_name
 from pyops._host_array import HOST_TYPES, as_host_array
 from pyops._operator_cache import operator_cache
 from pyops._types import Array
+from pyops._visiting import gpu_to_visit
 
 _DRAW = ("count", "batch_dims", "index_dtype", "fill_value")
 
@@ -59,7 +61,8 @@ class MaskSampler:
         operator = _pack_mask(batch_dims)
         if isinstance(mask, HOST_TYPES):
             mask = as_host_array(operator.name, mask)
-            if device is not None and (gpu := operator._gpu_to_visit(NUMPY, mask, device)) >= 0:
+            gpu = CPU if device is None else gpu_to_visit(operator.name, NUMPY, mask, device)
+            if gpu != CPU:
                 mask, device = to_device(mask, device_name(gpu)), None
         bits, counts, self._true_count = operator._call((mask,), device, None, stream)
         self._packed = (bits, counts)
@@ -76,7 +79,7 @@ class MaskSampler:
             return int(total.numpy())
         if hasattr(total, "__int__"):
             return int(total)
-        from pyops._adapters.exchange import read_count
+        from pyops._loans import read_count
 
         return read_count("MaskSampler", total)
 

@@ -42,7 +42,7 @@ def test_awkward_arrays_are_copied(x):
     assert_array_equal(pyops.to_device(x).numpy(), x.astype(np.float32), strict=True)
 
 
-@pytest.mark.parametrize("size", [2**20 - 1, 2**20, 5 * 2**20 + 3, 2**26 + 2**24 + 1])
+@pytest.mark.parametrize("size", [2**15, 2**20 - 1, 2**20, 5 * 2**20 + 3, 2**26 + 2**24 + 1])
 def test_large_copies_go_in_pieces_and_keep_every_byte(size):
     x = np.resize(np.arange(251, dtype=np.uint8), size)
     array = pyops.to_device(x)

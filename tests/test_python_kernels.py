@@ -13,7 +13,7 @@ import pytest
 
 import pyops
 from pyops import Operator, registry
-from pyops._abi import check, lib
+from pyops._builtins import gpu_copy
 from pyops.registry import Signature
 
 F32 = [(["float32"], ["float32"])]
@@ -50,7 +50,7 @@ def copy_first(call):
     if call.job.device == "cpu":
         call.outputs[0][...] = call.inputs[0]
     else:
-        check(lib.pyops_gpu_copy(0, destination, source, size, call.stream))
+        gpu_copy(0, destination, source, size, call.stream)
 
 
 def test_a_new_operator_gets_its_attributes_and_any_dtype(register):

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pyops
-from pyops._abi import lib
+from pyops import _gpu_memory
 from tests.support.producers import CudaInterface, Dlpack, LegacyDlpack
 
 cupy = pytest.importorskip("cupy")
@@ -126,7 +126,7 @@ def test_memory_outlives_the_work_that_a_consumer_has_queued(take):
 
 def test_a_stream_outlives_its_arrays_even_in_a_garbage_cycle(monkeypatch):
     ends = []
-    free = lib.pyops_gpu_free
+    free = _gpu_memory.gpu_free
 
     class Stream:
         def __init__(self):
@@ -141,7 +141,7 @@ def test_a_stream_outlives_its_arrays_even_in_a_garbage_cycle(monkeypatch):
     cycle += [_copy(x, stream=cycle[0]), cycle]
     del x
     gc.collect()
-    monkeypatch.setattr(lib, "pyops_gpu_free", lambda *call: (ends.append("array"), free(*call)))
+    monkeypatch.setattr(_gpu_memory, "gpu_free", lambda *call: (ends.append("array"), free(*call)))
     del cycle
     gc.collect()
     assert ends == ["array", "stream"]

@@ -120,12 +120,27 @@ def test_max_pooling_keeps_only_the_smallest_index(torch, device, kernel, dtype)
 def test_dx_has_the_memory_format_of_x(torch, device, pool, size, channels_last):
     formats = [torch.contiguous_format, torch.channels_last]
     x = torch.randn(2, 3, 4, 6, device=device).to(memory_format=formats[channels_last])
-    y = pool(x.requires_grad_(), size)
-    dy = torch.randn(y.shape, device=device).to(memory_format=formats[not channels_last])
-    dx = torch.autograd.grad(y, x, dy)[0]
-    assert dx.stride() == x.stride()
     plain = x.detach().contiguous().requires_grad_()
+    # The later calls are repeats, which take a shortcut.
+    for dy_format in formats * 2:
+        y = pool(x.requires_grad_(), size)
+        dy = torch.randn(y.shape, device=device).to(memory_format=dy_format)
+        dx = torch.autograd.grad(y, x, dy)[0]
+        assert dx.stride() == x.stride()
     torch.testing.assert_close(dx, torch.autograd.grad(pool(plain, size), plain, dy)[0])
+
+
+def test_a_repeated_call_follows_the_mode_that_it_is_in(torch, device):
+    x = torch.tensor([1.0, 2, 4, 3], device=device, requires_grad=True)
+    for is_recorded in (True, True, False, False, True, True):
+        with torch.set_grad_enabled(is_recorded):
+            y = pyops.max_pool(x, (2,))
+        assert (y.requires_grad, y.tolist()) == (is_recorded, [2, 4])
+    (dx,) = torch.autograd.grad(y, x, y, create_graph=True)
+    assert torch.autograd.grad(dx.sum(), x)[0].tolist() == [0, 1, 1, 0]
+    with torch.autograd.forward_ad.dual_level():
+        dual = pyops.max_pool(torch.autograd.forward_ad.make_dual(x, -x), (2,))
+        assert torch.autograd.forward_ad.unpack_dual(dual).tangent.tolist() == [-2, -4]
 
 
 def test_block_moves_differentiate_complex_numbers(torch):

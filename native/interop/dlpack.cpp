@@ -6,19 +6,6 @@
 #include "api/barrier.h"
 #include "cuda/runtime.h"
 
-// Python's stable ABI. Weak, so that the library also loads in programs without Python.
-extern "C" {
-[[gnu::weak]] int Py_IsInitialized();
-[[gnu::weak]] void Py_IncRef(void* object);
-[[gnu::weak]] void Py_DecRef(void* object);
-[[gnu::weak]] int PyGILState_Ensure();
-[[gnu::weak]] void PyGILState_Release(int state);
-[[gnu::weak]] void* PyErr_NoMemory();
-[[gnu::weak]] void* PyCapsule_New(void* pointer, const char* name, void (*destructor)(void*));
-[[gnu::weak]] int PyCapsule_IsValid(void* capsule, const char* name);
-[[gnu::weak]] void* PyCapsule_GetPointer(void* capsule, const char* name);
-}
-
 namespace pyops {
 namespace {
 
@@ -46,7 +33,7 @@ struct Export {
   Managed managed;
   std::vector<int64_t> shape;
   std::vector<int64_t> strides;
-  void* owner;
+  PyObject* owner;
 };
 
 template <class Managed>
@@ -60,13 +47,13 @@ void delete_export(Managed* managed) {
 
 // A consumer renames the capsule, and calls the deleter itself.
 template <class Managed>
-void destroy_capsule(void* capsule) {
+void destroy_capsule(PyObject* capsule) {
   if (PyCapsule_IsValid(capsule, Managed::kCapsuleName) == 0) return;
   delete_export(static_cast<Managed*>(PyCapsule_GetPointer(capsule, Managed::kCapsuleName)));
 }
 
 template <class Managed>
-void* make_capsule(Managed managed, const pyops_dlpack_tensor& tensor, void* owner) {
+PyObject* make_capsule(Managed managed, const pyops_dlpack_tensor& tensor, PyObject* owner) {
   auto record = std::make_unique<Export<Managed>>(
       Export<Managed>{managed,
                       {tensor.shape, tensor.shape + tensor.rank},
@@ -77,7 +64,7 @@ void* make_capsule(Managed managed, const pyops_dlpack_tensor& tensor, void* own
   record->managed.tensor.strides = record->strides.data();
   record->managed.deleter = delete_export<Managed>;
   Managed& exported = record->managed;
-  void* capsule = PyCapsule_New(&exported, Managed::kCapsuleName, destroy_capsule<Managed>);
+  PyObject* capsule = PyCapsule_New(&exported, Managed::kCapsuleName, destroy_capsule<Managed>);
   if (capsule == nullptr) return nullptr;
   exported.context = record.release();
   Py_IncRef(owner);
@@ -89,8 +76,8 @@ void* make_capsule(Managed managed, const pyops_dlpack_tensor& tensor, void* own
 
 using namespace pyops;
 
-void* pyops_dlpack_capsule(const pyops_dlpack_tensor* tensor, int32_t versioned, uint64_t flags,
-                           void* owner) {
+PyObject* pyops_dlpack_capsule(const pyops_dlpack_tensor* tensor, int32_t versioned, uint64_t flags,
+                               PyObject* owner) {
   try {
     return versioned != 0 ? make_capsule(Versioned{.flags = flags}, *tensor, owner)
                           : make_capsule(Legacy{}, *tensor, owner);

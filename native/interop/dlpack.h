@@ -1,6 +1,7 @@
 // What the Python package needs to exchange arrays with other libraries. No part of the C ABI.
 #pragma once
 
+#include "interop/python_abi.h"
 #include "pyops.h"
 
 extern "C" {
@@ -24,8 +25,8 @@ struct pyops_dlpack_tensor {
 //
 // Deleter and destructor are native because a consumer may run them on any thread, with an
 // exception in flight, or after Python has gone.
-PYOPS_API void* pyops_dlpack_capsule(const pyops_dlpack_tensor* tensor, int32_t versioned,
-                                     uint64_t flags, void* owner);
+PYOPS_API PyObject* pyops_dlpack_capsule(const pyops_dlpack_tensor* tensor, int32_t versioned,
+                                         uint64_t flags, PyObject* owner);
 
 // The GPU that an address belongs to, or PYOPS_CPU for ordinary host memory.
 PYOPS_API pyops_status pyops_dlpack_locate(const void* address, pyops_device* device);

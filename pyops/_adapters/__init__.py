@@ -82,7 +82,7 @@ def describe(function: str, array: Any) -> Spec:
     return Spec(layout.shape, layout.dtype)
 
 
-def adapter_for_mixture(function: str, arrays: Sequence[Any]) -> Any:
+def adapter_for_mixture(function: str, arrays: Sequence[Any]) -> Adapter:
     """An unknown library's arrays mix with its results, which are NumPy's or DeviceArrays."""
     adapters = {adapter_for(function, array) for array in arrays}
     if adapters - {NUMPY, adapters_by_type[DeviceArray]} != {_exchange()}:

@@ -3,12 +3,28 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from collections.abc import Callable, Hashable, Sequence
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from pyops._abi import CPU
 from pyops._host_array import numpy_dtype
 from pyops._plan import Layout, Output, Plan
+
+if TYPE_CHECKING:
+    from pyops._operator import Operator
+
+# The arrays as they will be read, values that determine their layouts, and their addresses.
+Inspection = tuple[Sequence[Any], list[Any], list[int]]
+# From a call's arrays and seed to its result, or to None if they aren't like those it was made for.
+Shortcut = Callable[[Any, int], Any]
+
+
+def one_or_all(results: Sequence[Any]) -> Any:
+    return results[0] if len(results) == 1 else tuple(results)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    return results if isinstance(results, tuple) else (results,)
 
 
 class ForeignArrayError(Exception):
@@ -16,19 +32,37 @@ class ForeignArrayError(Exception):
 
 
 class Adapter(ABC):
-    """`inspect` and `run` are on the path of every call; the rest serve new plans and `out=`."""
+    """A call tries a shortcut, then `take_over`, and then `inspect`, a plan and `run`."""
 
     kind: str  # for messages
 
-    # For a library that traces, differentiates or defers calls. It is shown every call first, as
-    # `(operator, arrays, device, out, stream, seed)`, and gives the result, or None to run it now.
-    take_over: Callable[..., Any] | None = None
+    def take_over(
+        self,
+        operator: Operator,
+        arrays: tuple[Any, ...],
+        device: Any,
+        out: Any,
+        stream: Any,
+        seed: int,
+    ) -> Any:
+        """For a library that traces, differentiates or defers calls. None runs the call now."""
+        return None
+
+    def fingerprint(self, arrays: tuple[Any, ...]) -> Hashable:
+        """Finds the shortcut that may suit these arrays. None where there can be none."""
+        return None
+
+    def shortcut(self, plan: Plan, like: Sequence[Any]) -> Shortcut | None:
+        """A quicker way to repeat a call that had no keyword, and has just run on these arrays."""
+        return None
+
+    def shortcut_for_taking_over(self, operator: Operator, like: Sequence[Any]) -> Shortcut | None:
+        """The same, for a call that `take_over` has just done."""
+        return None
 
     @abstractmethod
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
-        """The arrays as they will be read, values that determine their layouts, and addresses."""
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
+        """Raises ForeignArrayError unless all are this library's."""
 
     @abstractmethod
     def check_writable(self, function: str, array: Any) -> None:

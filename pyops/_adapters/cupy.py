@@ -11,7 +11,7 @@ from cupy.cuda import alloc, get_current_stream
 from cupy.cuda.runtime import getDevice
 
 from pyops._abi import check, lib
-from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._adapters.base import Adapter, ForeignArrayError, Inspection
 from pyops._gpu import is_capturing
 from pyops._gpu_memory import Allocation, Stream
 from pyops._host_array import numpy_dtype
@@ -29,9 +29,7 @@ def _memory(device: int, size: int) -> Any:
 class CupyAdapter(Adapter):
     kind = "CuPy array"
 
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
         key: list[Any] = []
         addresses = []
         for array in arrays:
@@ -41,7 +39,7 @@ class CupyAdapter(Adapter):
             address = data.ptr
             key += array.shape, array.strides, dtype, address & dtype.itemsize - 1, data.device_id
             addresses.append(address)
-        return list(arrays), key, addresses
+        return arrays, key, addresses
 
     def check_writable(self, function: str, array: Any) -> None:
         """Every CuPy array is."""

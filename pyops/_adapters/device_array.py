@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from pyops._adapters.base import Adapter, ForeignArrayError
+from pyops._adapters.base import Adapter, ForeignArrayError, Inspection
 from pyops._device_array import DeviceArray, allocate
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation
 from pyops._host_array import name_of, numpy_dtype
@@ -16,9 +16,7 @@ from pyops._plan import Layout, Output, Plan
 class DeviceArrayAdapter(Adapter):
     kind = "DeviceArray"
 
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
         key: list[Any] = []
         addresses = []
         for array in arrays:
@@ -27,7 +25,7 @@ class DeviceArrayAdapter(Adapter):
             misalignment = array._ptr & array._dtype.itemsize - 1
             key += array._shape, array._strides, array._dtype, misalignment, array._memory.device
             addresses.append(array._ptr)
-        return list(arrays), key, addresses
+        return arrays, key, addresses
 
     def check_writable(self, function: str, array: Any) -> None:
         """Every DeviceArray is."""

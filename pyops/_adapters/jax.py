@@ -10,15 +10,16 @@ import jax
 import numpy as np
 
 from pyops._abi import CPU, check, lib, registry_version
-from pyops._adapters.base import ForeignArrayError, RelayAdapter
+from pyops._adapters.base import ForeignArrayError, Inspection, RelayAdapter, Shortcut, one_or_all
 from pyops._adapters.jax_primitive import apply
 from pyops._adapters.jax_types import layout_on
-from pyops._calls import Call, call_of, one_or_all
+from pyops._calls import Call, call_of
 from pyops._forcing import forced
 from pyops._gpu import devices_in_use, other_records, raise_recorded_error
 from pyops._gradients import TAKES_INDEX
 from pyops._plan import Layout
 from pyops._seeds import SEEDED_OPERATORS
+from pyops._visiting import gpu_to_visit
 
 if TYPE_CHECKING:
     from pyops._operator import Operator
@@ -66,13 +67,12 @@ class JaxAdapter(RelayAdapter):
     kind = "JAX array"
 
     def __init__(self) -> None:
-        self.take_over = self._take_over
         # A compiled function runs kernels without any of this Python.
         gpus = [device for device in jax.local_devices() if device.platform == "gpu"]
         devices_in_use.update(device.local_hardware_id for device in gpus)
         other_records.append(lambda: check(lib.pyops_xla_check_records()))
 
-    def _take_over(
+    def take_over(
         self,
         operator: Operator,
         arrays: Sequence[Any],
@@ -89,7 +89,7 @@ class JaxAdapter(RelayAdapter):
         if stream is not None:
             raise ValueError(f"{name}: stream={stream!r} was given, but JAX chooses the stream")
         if device is not None:
-            operator._gpu_to_visit(self, arrays[0], device)
+            gpu_to_visit(operator.name, self, arrays[0], device)
         if len(arrays) == SEEDED_OPERATORS.get(name):
             arrays = (*arrays, (np.array([seed], np.uint64).view(np.uint32),))
         run = _compiled(
@@ -107,12 +107,20 @@ class JaxAdapter(RelayAdapter):
                 raise
             raise IndexError(str(error).partition(_BAD_INDEX)[2]) from None
 
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
+    def fingerprint(self, arrays: tuple[Any, ...]) -> tuple[type, ...]:
+        """JAX's own cache tells shapes and dtypes apart."""
+        return tuple(map(type, arrays))
+
+    def shortcut_for_taking_over(self, operator: Operator, like: Sequence[Any]) -> Shortcut | None:
+        if operator.name in TAKES_INDEX or operator.name in SEEDED_OPERATORS:
+            return None
+        run = _compiled(call_of(operator), "", registry_version.value)
+        return lambda arrays, _seed: run(*arrays)
+
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
         if not all(isinstance(array, jax.Array) for array in arrays):
             raise ForeignArrayError
-        return list(arrays), [], []
+        return arrays, [], []
 
     def layout(self, function: str, array: Any) -> Layout:
         return layout_on(function, array, _device_of(array))

@@ -18,6 +18,7 @@ from pyops._gradients import WINDOWED, shaped_like
 from pyops._host_array import numpy_dtype
 from pyops._plan import Layout
 from pyops._shapes import Spec
+from pyops._strides import c_strides
 
 PAIRED_INPUTS = {"random_choice_with_mask": (1,), "random_choice_with_packed_mask": (0, 2)}
 PAIRED_RESULTS = {"pack_mask": (0,)}
@@ -39,10 +40,8 @@ def _require_fixed(function: str, shape: Sequence[Any]) -> None:
 
 
 def layout_on(function: str, array: Any, device: int) -> Layout:
-    shape, size = tuple(array.shape), array.dtype.itemsize
-    _require_fixed(function, shape)
-    strides = tuple(size * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return Layout(array.dtype.name, shape, strides, False, device)
+    _require_fixed(function, shape := tuple(array.shape))
+    return Layout(array.dtype.name, shape, c_strides(shape, array.dtype.itemsize), False, device)
 
 
 def native_results(call: Call, inputs: Sequence[Any]) -> tuple[Spec, ...]:

@@ -4,90 +4,51 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
+from numpy import ndarray
 
-from pyops._abi import CPU, check, lib, registry_version
-from pyops._adapters.base import Adapter, ForeignArrayError
-from pyops._forcing import forced
-from pyops._host_array import (
-    DATA_FIELD,
-    HOST_TYPES,
-    address_of,
-    as_host_array,
-    name_of,
-    numpy_dtype,
-    read_field,
-    refuse_masked,
-)
+from pyops._abi import CPU
+from pyops._adapters.base import Adapter, ForeignArrayError, Inspection, Shortcut, one_or_all
+from pyops._builtins import address_of, numpy_layouts, run_on_arrays
+from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype, refuse_masked
 from pyops._plan import Layout, Output, Plan
 
-if TYPE_CHECKING:
-    from pyops._operator import Operator
+
+def _made_plain(function: str, array: Any) -> Any:
+    if not isinstance(array, HOST_TYPES):
+        raise ForeignArrayError
+    return as_host_array(function, array)
 
 
 class NumpyAdapter(Adapter):
     kind = "NumPy array"
 
     def __init__(self) -> None:
-        self.take_over = self._run_simple_call
+        self.fingerprint = numpy_layouts  # type: ignore[method-assign, assignment]
 
-    def _run_simple_call(
-        self,
-        operator: Operator,
-        arrays: Sequence[Any],
-        device: Any,
-        out: Any,
-        stream: Any,
-        seed: int,
-    ) -> Any:
-        """One array in and one out, without the lists and loops that slow a small call."""
-        x = arrays[0]
-        if type(x) is not np.ndarray or len(arrays) > 1 or not out is device is stream is None:
-            return None
-        address = read_field(id(x) + DATA_FIELD).value
-        if address & x.itemsize - 1 or seed or forced.by_operator.get(operator.name):
-            return None
-        key = (registry_version.value, x.shape, x.strides, x.dtype)
-        if (plan := operator._shortcuts.get(key)) is None:
-            if not x.dtype.isnative:
-                return None
-            facts = self.inspect(operator.name, arrays)[1]
-            plan = operator._plan_for_one(self, x, facts)
-            is_simple = len(plan.outputs) == 1 and not plan.workspace_bytes and not plan._aliases
-            plan = operator._shortcuts[key] = is_simple and plan
-        if not plan:
-            return None
-        try:
-            y = plan._allocators[0]()
-        except MemoryError:
-            return None  # to be reported in the usual way
-        addresses = plan._pack(address, read_field(id(y) + DATA_FIELD).value)
-        if status := lib.pyops_run(plan._handle, addresses, None):
-            check(status)
-        return y
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
+        arrays = tuple(arrays)
+        if (layouts := numpy_layouts(arrays)) is None:
+            return self.inspect(function, [_made_plain(function, each) for each in arrays])
+        return arrays, [layouts], [*map(address_of, arrays)]
 
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
-        accepted = []
-        key: list[Any] = []
-        addresses = []
-        for array in arrays:
-            if type(array) is not np.ndarray or not array.dtype.isnative:
-                if not isinstance(array, HOST_TYPES):
-                    raise ForeignArrayError
-                array = as_host_array(function, array)
-            address = read_field(id(array) + DATA_FIELD).value
-            accepted.append(array)
-            key += array.shape, array.strides, array.dtype, address & array.itemsize - 1
-            addresses.append(address)
-        return accepted, key, addresses
+    def shortcut(self, plan: Plan, like: Sequence[Any]) -> Shortcut | None:
+        def repeat(arrays: Sequence[Any], seed: int) -> Any:
+            addresses = [*map(address_of, arrays)]
+            return one_or_all(self.run(plan, arrays, None, addresses, None, seed))
+
+        def repeat_simply(arrays: Sequence[Any], seed: int) -> Any:
+            run_on_arrays(plan._address, arrays, y := allocate(), seed)
+            return y
+
+        allocate = plan._allocators[0]
+        return repeat_simply if plan._is_simple else repeat
 
     def check_writable(self, function: str, array: Any) -> None:
         refuse_masked(function, array)
-        if not isinstance(array, np.ndarray):
+        if not isinstance(array, ndarray):
             raise TypeError(f"{function}: out is a {type(array).__name__}; it must be an array")
         if not array.dtype.isnative:
             raise TypeError(f"{function}: out has dtype {array.dtype}; results are native-endian")
@@ -102,7 +63,7 @@ class NumpyAdapter(Adapter):
         return numpy_dtype(name)
 
     def allocator(self, output: Output, device: int) -> Callable[..., Any]:
-        make: Callable[..., Any] = np.ndarray
+        make: Callable[..., Any] = ndarray
         return partial(make, output.shape, output.dtype, None, 0, output.strides)
 
     def run(
@@ -119,7 +80,7 @@ class NumpyAdapter(Adapter):
             for allocate in plan._allocators:
                 result = allocate()
                 out.append(result)
-                addresses.append(read_field(id(result) + DATA_FIELD).value)
+                addresses.append(address_of(result))
         if plan.workspace_bytes:
             workspace = np.empty(plan.workspace_bytes, np.uint8)
             plan._run(addresses, address_of(workspace), 0, seed)

@@ -7,20 +7,26 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
-from torch._C import _are_functorch_transforms_active, _is_tracing, _len_torch_dispatch_stack
-from torch.autograd import forward_ad
 
 from pyops._abi import CPU
-from pyops._adapters.base import Adapter, ForeignArrayError
-from pyops._adapters.torch_autograd import PLAIN_TYPES, apply, is_readable, needs_derivative
-from pyops._adapters.torch_memory import current_stream, make_allocator, on_stream
+from pyops._adapters.base import (
+    Adapter,
+    ForeignArrayError,
+    Inspection,
+    Shortcut,
+    as_tuple,
+    one_or_all,
+)
+from pyops._adapters.torch_autograd import apply, are_plain, in_plain_mode, needs_derivative
+from pyops._adapters.torch_memory import make_allocator, on_stream, stream_getter
 from pyops._adapters.torch_shapes import dtype_name
-from pyops._adapters.torch_shortcut import learn_shortcut
+from pyops._adapters.torch_shortcut import plain_shortcut, training_shortcut
 from pyops._attributes import spelled
-from pyops._calls import call_of, one_or_all
+from pyops._calls import call_of
 from pyops._gpu import stream_handle
 from pyops._plan import Layout, Output, Plan
 from pyops._seeds import SEEDED_OPERATORS
+from pyops._visiting import gpu_to_visit
 
 if TYPE_CHECKING:
     from pyops._operator import Operator
@@ -42,7 +48,7 @@ def write_results(function: str, results: Sequence[Tensor], out: Any) -> Any:
     """What the call returns, where no kernel could be given `out`."""
     if out is None:
         return one_or_all(results)
-    outputs = out if isinstance(out, tuple) else (out,)
+    outputs = as_tuple(out)
     if len(outputs) != len(results):
         raise ValueError(f"{function}: out must hold {len(results)} arrays, not {len(outputs)}")
     for tensor, result in zip(outputs, results, strict=True):
@@ -73,13 +79,28 @@ def _has_memory(tensor: Tensor) -> bool:
     return not is_wrapper and torch._C._has_storage(tensor)
 
 
+def _requires_grad(out: Any) -> bool:
+    for tensor in as_tuple(out):
+        if isinstance(tensor, Tensor) and tensor.requires_grad:
+            return torch.is_grad_enabled()
+    return False
+
+
 class TorchAdapter(Adapter):
     kind = "PyTorch tensor"
 
-    def __init__(self) -> None:
-        self.take_over = self._take_over
+    def fingerprint(self, arrays: tuple[Any, ...]) -> int | None:
+        first = arrays[0]
+        return first.numel() if type(first) is Tensor and in_plain_mode() else None
 
-    def _take_over(
+    def shortcut(self, plan: Plan, like: Sequence[Any]) -> Shortcut | None:
+        return plain_shortcut(self, plan, like)
+
+    def shortcut_for_taking_over(self, operator: Operator, like: Sequence[Any]) -> Shortcut | None:
+        is_training = len(like) == 1 and are_plain(like) and needs_derivative(like)
+        return training_shortcut(call_of(operator), like[0]) if is_training else None
+
+    def take_over(
         self,
         operator: Operator,
         arrays: Sequence[Any],
@@ -88,35 +109,13 @@ class TorchAdapter(Adapter):
         stream: Any,
         seed: int,
     ) -> Any:
-        is_ordinary = not (
-            _are_functorch_transforms_active()
-            or _len_torch_dispatch_stack()
-            or _is_tracing()
-            or forward_ad._current_level >= 0
-        )
-        is_simple = len(arrays) == 1 and out is None and stream is None and device is None
-        if is_ordinary and is_simple and type(first := arrays[0]) is Tensor:
-            shortcut = operator._shortcuts.get(first.numel())
-            if shortcut is not None and (result := shortcut(first)) is not None:
-                return result
         for tensor in arrays:
-            if type(tensor) not in PLAIN_TYPES:
-                if not isinstance(tensor, Tensor):
-                    return None  # to be refused as a mixture
-                is_ordinary = False
-            elif (tensor.requires_grad and torch.is_grad_enabled()) or not is_readable(tensor):
-                is_ordinary = False
-        if not is_ordinary or (out is not None and not self._is_ordinary_out(out)):
-            return self._apply(operator, arrays, device, out, stream, seed)
-        if is_simple:
-            learn_shortcut(self, operator, arrays[0])
-        return None
-
-    def _is_ordinary_out(self, out: Any) -> bool:
-        for tensor in out if isinstance(out, tuple) else (out,):
-            if isinstance(tensor, Tensor) and tensor.requires_grad and torch.is_grad_enabled():
-                return False
-        return True
+            if not isinstance(tensor, Tensor):
+                return None  # to be refused as a mixture
+        is_ordinary = in_plain_mode() and are_plain(arrays) and not needs_derivative(arrays)
+        if is_ordinary and (out is None or not _requires_grad(out)):
+            return None
+        return self._apply(operator, arrays, device, out, stream, seed)
 
     def _apply(
         self,
@@ -131,13 +130,13 @@ class TorchAdapter(Adapter):
         for tensor in arrays:
             _require_dense(name, tensor)
         if device is not None:
-            operator._gpu_to_visit(self, first, device)
+            gpu_to_visit(operator.name, self, first, device)
         if stream is not None:
             if not first.is_cuda:
                 raise ValueError(f"{name}: stream={stream!r} was given for a call on the CPU")
             with on_stream(first.device.index, spelled(name, "stream", stream, stream_handle)):
                 return self._apply(operator, arrays, None, out, None, seed)
-        if out is not None and (needs_derivative(arrays) or not self._is_ordinary_out(out)):
+        if out is not None and (needs_derivative(arrays) or _requires_grad(out)):
             raise ValueError(
                 f"{name}: out= can't be differentiated, but a tensor requires grad; "
                 "leave out= away, or call it under torch.no_grad()"
@@ -146,9 +145,7 @@ class TorchAdapter(Adapter):
             arrays = (*arrays, constant_seed(seed, first.device))
         return write_results(name, apply(call_of(operator), arrays), out)
 
-    def inspect(
-        self, function: str, arrays: Sequence[Any]
-    ) -> tuple[list[Any], list[Any], list[int]]:
+    def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
         accepted = []
         key: list[Any] = []
         addresses = []
@@ -199,7 +196,7 @@ class TorchAdapter(Adapter):
 
     def device_and_stream(self, array: Any) -> tuple[int, int]:
         device = array.device.index if array.is_cuda else CPU
-        return device, current_stream(device)
+        return device, stream_getter(device)()
 
     def draw_seed(self, array: Any, generator: Any, stream: int | None) -> Any:
         is_beside = isinstance(generator, torch.Generator) and (
@@ -241,6 +238,6 @@ class TorchAdapter(Adapter):
             if isinstance(error, torch.OutOfMemoryError) or "can't allocate" in str(error):
                 raise MemoryError(f"{plan.kernel.partition('.')[0]}: {error}") from None
             raise
-        handle = current_stream(device)
+        handle = stream_getter(device)()
         plan._run(addresses, 0 if workspace is None else workspace.data_ptr(), handle, seed)
         return out

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -26,14 +26,15 @@ from torch.autograd.function import _SingleLevelFunction
 from torch.overrides import has_torch_function
 
 from pyops import _gradients
-from pyops._adapters.torch_library import Library, as_tuple, memory_format_of
+from pyops._adapters.base import as_tuple
+from pyops._adapters.torch_library import Library, memory_format_of
 from pyops._adapters.torch_shapes import check_example, results_of
 from pyops._batching import batched
 from pyops._calls import Call, operator_for
 
 Tensors = Sequence[Tensor]
 
-PLAIN_TYPES = (Tensor, torch.nn.Parameter)
+_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def apply(call: Call, tensors: Tensors) -> Tensors:
@@ -87,19 +88,29 @@ def needs_derivative(tensors: Tensors) -> bool:
     return any(unpack(tensor).tangent is not None for tensor in tensors)
 
 
-def is_readable(tensor: Tensor) -> bool:
-    """Not so a meta tensor, or a wrapper that a transform has left behind."""
-    return _has_storage(tensor) and not tensor.is_meta
+def in_plain_mode() -> bool:
+    """Whether no transform, tracer, dispatch mode or forward-mode level is active."""
+    return not (
+        _are_functorch_transforms_active()
+        or _len_torch_dispatch_stack()
+        or _is_tracing()
+        or forward_ad._current_level >= 0
+    )
+
+
+def are_plain(tensors: Tensors) -> bool:
+    """Not so a subclass, a meta tensor, or a wrapper that a transform has left behind."""
+    for tensor in tensors:
+        if type(tensor) not in _PLAIN_TYPES or not _has_storage(tensor) or tensor.is_meta:
+            return False
+    return True
 
 
 def _run(call: Call, tensors: Tensors) -> Tensors:
     """Goes through PyTorch's dispatcher only where it must, as that costs more than a launch."""
-    if _len_torch_dispatch_stack():
+    if _len_torch_dispatch_stack() or not are_plain(tensors):
         return _library.dispatch(call, tensors)
-    for tensor in tensors:
-        if type(tensor) not in PLAIN_TYPES or not is_readable(tensor):
-            return _library.dispatch(call, tensors)
-    return as_tuple(operator_for(call)._call(tensors, None, None, None, now=True))
+    return as_tuple(operator_for(call)._call(tuple(tensors), None, None, None, now=True))
 
 
 def _dispatch(call: Call, tensors: Tensors) -> Tensors:
@@ -107,9 +118,24 @@ def _dispatch(call: Call, tensors: Tensors) -> Tensors:
     return _library.dispatch(_gradients.runnable(call, tensors[0].shape), tensors)
 
 
+class Derivative(NamedTuple):
+    """A call and what its derivative needs to know of its first input."""
+
+    call: Call
+    shape: _gradients.Shape
+    memory_format: torch.memory_format
+
+    @staticmethod
+    def of(call: Call, first: Tensor) -> Derivative:
+        return Derivative(call, tuple(first.shape), memory_format_of(first))
+
+    def pull_back(self, kept: Tensors, gradient: Tensor) -> Any:
+        run = partial(_apply_in_format, self.memory_format)
+        return _gradients.pull_back(self.call, self.shape, kept, gradient, run)
+
+
 def _set_up(ctx: Any, call: Call, tensors: Tensors, results: Tensors) -> None:
-    ctx.call, ctx.shape = call, tuple(tensors[0].shape)
-    ctx.memory_format = memory_format_of(tensors[0])
+    ctx.derivative = Derivative.of(call, tensors[0])
     ctx.result_count = len(results)
     kept = _gradients.kept_arrays(call, tensors, results)
     ctx.save_for_backward(*kept)
@@ -121,9 +147,8 @@ def _set_up(ctx: Any, call: Call, tensors: Tensors, results: Tensors) -> None:
 def _input_gradients(ctx: Any, gradient: Tensor | None, count: int) -> list[Tensor | None]:
     gradients: list[Tensor | None] = [None] * count
     if gradient is not None:
-        run = partial(_apply_in_format, ctx.memory_format)
-        found = _gradients.pull_back(ctx.call, ctx.shape, ctx.saved_tensors, gradient, run)
-        gradients[_gradients.differentiable_input(ctx.call)] = found
+        found = ctx.derivative.pull_back(ctx.saved_tensors, gradient)
+        gradients[_gradients.differentiable_input(ctx.derivative.call)] = found
     return gradients
 
 
@@ -145,13 +170,13 @@ def _apply_in_format(order: torch.memory_format, call: Call, tensors: Tensors) -
 
 
 def _result_tangents(ctx: Any, tangents: Sequence[Tensor | None], run: _gradients.Apply) -> Any:
-    call, kept = ctx.call, ctx.saved_tensors
+    (call, shape, _), kept = ctx.derivative, ctx.saved_tensors
     tangent = tangents[_gradients.differentiable_input(call)]
     if tangent is None:
         if call.name != "max_pool_grad":
             _gradients.refuse_derivative(call.name)
         return torch.zeros_like(kept[0])
-    found = _gradients.push_forward(call, ctx.shape, kept, tangent, run)
+    found = _gradients.push_forward(call, shape, kept, tangent, run)
     return found, *[None] * (ctx.result_count - 1)
 
 

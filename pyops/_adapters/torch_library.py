@@ -17,16 +17,13 @@ from torch import Tensor
 
 from pyops import registry
 from pyops._abi import lib, to_c
+from pyops._adapters.base import as_tuple, one_or_all
 from pyops._adapters.torch_shapes import check_example, map_numbers, results_of
-from pyops._calls import Call, one_or_all, operator_for
+from pyops._calls import Call, operator_for
 from pyops._gradients import WINDOWED
 
 _MOST_CALLS = 512
 _CHANNELS_LAST = {4: torch.channels_last, 5: torch.channels_last_3d}
-
-
-def as_tuple(results: Any) -> tuple[Any, ...]:
-    return results if isinstance(results, tuple) else (results,)
 
 
 def memory_format_of(tensor: Tensor) -> torch.memory_format:
@@ -68,7 +65,7 @@ def _result_format(call: Call, tensors: Sequence[Tensor]) -> torch.memory_format
 def _run(*arguments: Any) -> Any:
     *tensors, text, sizes = arguments
     call = _decode_numbers(text, tuple(sizes))
-    results = as_tuple(operator_for(call)._call(tensors, None, None, None, now=True))
+    results = as_tuple(operator_for(call)._call(tuple(tensors), None, None, None, now=True))
     order = _result_format(call, tensors)
     return one_or_all([result.contiguous(memory_format=order) for result in results])
 

@@ -6,7 +6,7 @@ import ctypes
 import math
 import mmap
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -24,9 +24,10 @@ _guards: Any = torch._C._dynamo.guards
 _empty_on_cpu, _empty_on_current_gpu = _guards._empty_strided_cpu, _guards._empty_strided_cuda
 
 
-def current_stream(device: int) -> int:
-    # The public current_stream() builds an object, which takes as long as a launch.
-    return 0 if device == CPU else torch._C._cuda_getCurrentRawStream(device)
+@cache
+def stream_getter(device: int) -> Callable[[], int]:
+    """Of the current stream. The public way builds an object, which takes as long as a launch."""
+    return int if device == CPU else partial(torch._C._cuda_getCurrentRawStream, device)
 
 
 def on_stream(device: int, handle: int) -> torch.cuda.StreamContext:

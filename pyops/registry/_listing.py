@@ -89,9 +89,12 @@ def use(kernel_name: str) -> Iterator[None]:
     names = [info.name.decode() for info in _listed(fill, _structures.KernelInfo)]
     if kernel_name not in names:
         raise ValueError(f"use: no kernel is named {kernel_name!r}; there are {', '.join(names)}")
-    previous = forced.by_operator.get(operator)
-    forced.by_operator[operator] = kernel_name
+    chosen = forced.by_operator
+    previous, chosen[operator] = chosen.get(operator), kernel_name
     try:
         yield
     finally:
-        forced.by_operator[operator] = previous
+        if previous is None:
+            chosen.pop(operator, None)
+        else:
+            chosen[operator] = previous
