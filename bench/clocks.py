@@ -13,6 +13,7 @@ import numpy as np
 import torch
 
 from bench.layouts import allocate
+from bench.wall_clock import looped, seconds_per_call
 
 Call = Callable[[], Any]
 
@@ -108,13 +109,8 @@ class CudaClock:
 
     def wall_seconds(self, call: Call) -> float:
         """Time per call in a loop, host included."""
-        calls = 300
         torch.cuda.synchronize()
-        start = time.perf_counter()
-        for _ in range(calls):
-            call()
-        torch.cuda.synchronize()
-        return (time.perf_counter() - start) / calls
+        return seconds_per_call(looped(call, lambda _: torch.cuda.synchronize()), 300)
 
     def copy_bandwidth(self) -> float:
         """Bytes read plus written per second."""

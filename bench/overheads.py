@@ -1,4 +1,4 @@
-"""Time what a call costs apart from its kernel: a new plan, a small call, and the import."""
+"""Time what a call costs apart from its kernel: a new plan, and the import."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import argparse
 import statistics
 import subprocess
 import sys
-import timeit
 from collections.abc import Callable, Iterator
 from ctypes import byref, c_void_p
 from functools import partial
@@ -18,6 +17,7 @@ import torch
 import pyops
 from bench.pooling.case import Case
 from bench.pooling.rows import CASES
+from bench.wall_clock import looped, median_microseconds
 from pyops._abi import check, lib
 
 _FUNCTIONS = (
@@ -27,10 +27,6 @@ _FUNCTIONS = (
 _IMPORT = (
     "import time, numpy; t = time.perf_counter(); import pyops; print(time.perf_counter() - t)"
 )
-
-
-def _microseconds(call: Callable[[], object], calls: int = 100) -> float:
-    return min(timeit.repeat(call, number=calls, repeat=15)) / calls * 1e6
 
 
 def _calls(case: Case, device: str) -> Iterator[tuple[pyops.Operator, list[Any]]]:
@@ -62,24 +58,19 @@ def _plan_natively(operator: pyops.Operator, arrays: list[Any]) -> Callable[[], 
 
 
 def _print_plans(device: str) -> None:
-    times: dict[str, list[tuple[float, float]]] = {function: [] for function in _FUNCTIONS}
+    times: dict[str, list[list[float]]] = {function: [] for function in _FUNCTIONS}
     for case in CASES:
         for operator, arrays in _calls(case, device):
-            in_python = _microseconds(partial(operator.plan, *arrays), 20)
-            in_c = _microseconds(_plan_natively(operator, arrays), 20)
-            times[operator.name].append((in_python, in_c))
+            loops = (
+                looped(partial(operator.plan, *arrays)),
+                looped(_plan_natively(operator, arrays)),
+            )
+            times[operator.name].append(median_microseconds(loops, 0.001))
     print(f"| New plan on {device}, median and worst µs | From Python | From C |\n|---|---|---|")
     for function, rows in times.items():
         columns = zip(*rows, strict=True)
         cells = [f"{statistics.median(each):.1f}, {max(each):.1f}" for each in columns]
         print(f"| `{function}` | {' | '.join(cells)} |")
-
-
-def _print_small_call(device: str) -> None:
-    """bench.frameworks has the same with PyTorch's tensors."""
-    x = np.zeros((1, 1, 8, 8), np.float32)
-    call = partial(pyops.max_pool, x if device == "cpu" else pyops.to_device(x), 2)
-    print(f"\nAn 8x8 `max_pool` on {device}: {_microseconds(call, 500):.1f} µs of wall time")
 
 
 def main() -> None:
@@ -88,7 +79,6 @@ def main() -> None:
     parser.add_argument("--device", choices=("cpu", "cuda"), default=default)
     device = parser.parse_args().device
     _print_plans(device)
-    _print_small_call(device)
     imports = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(5)]
     print(f"\n`import pyops` after NumPy: {min(imports) * 1e3:.1f} ms")
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Callable
 from typing import Any
 
@@ -11,23 +9,13 @@ import cupy
 import numpy as np
 
 import pyops
+from bench.wall_clock import Loop, looped, median_microseconds
 
 _SIZES = {"1 KiB": 10, "64 KiB": 16, "1 MiB": 20, "4 MiB": 22, "32 MiB": 25, "512 MiB": 29}
-_LEAST_ROUNDS = 7
-_SECONDS_PER_JOB = 0.15
 
 
-def _microseconds(*calls: Callable[[], Any]) -> list[float]:
-    """Median wall time until each call's work is complete. The calls take turns."""
-    samples: list[list[float]] = [[] for _ in calls]
-    while len(samples[0]) < _LEAST_ROUNDS or sum(samples[0]) < _SECONDS_PER_JOB:
-        for call, seconds in zip(calls, samples, strict=True):
-            start = time.perf_counter()
-            result = call()
-            cupy.cuda.Stream.null.synchronize()
-            seconds.append(time.perf_counter() - start)
-            del result
-    return [statistics.median(seconds) * 1e6 for seconds in samples]
+def _completed(call: Callable[[], Any]) -> Loop:
+    return looped(lambda: (call(), cupy.cuda.Stream.null.synchronize()))
 
 
 def _row(size: int) -> list[str]:
@@ -43,7 +31,8 @@ def _row(size: int) -> list[str]:
             lambda: pyops.max_pool(cupy.asarray(x), (2, 2)).get(),
         ),
     ]
-    return ["{:,.0f} / {:,.0f}".format(*_microseconds(*job)) for job in jobs]
+    times = [median_microseconds(list(map(_completed, job))) for job in jobs]
+    return [f"{mine:,.1f} / {cupys:,.1f}" for mine, cupys in times]
 
 
 def main() -> None:

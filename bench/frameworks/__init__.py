@@ -1,1 +1,1 @@
-"""What pyops costs and saves inside PyTorch, JAX and CuPy: `python -m bench.frameworks`."""
+"""What pyops costs and saves through C, PyTorch, JAX and CuPy: `python -m bench.frameworks`."""

@@ -1,4 +1,4 @@
-"""Time training steps, large calls through each array library, and small ones in PyTorch."""
+"""Time training steps, ten calls through each interface, and small ones beside PyTorch's."""
 
 from __future__ import annotations
 
@@ -7,13 +7,13 @@ import argparse
 import torch
 
 import pyops
-from bench.frameworks import large_calls, small_calls, training
+from bench.frameworks import interfaces, small_calls, training
 from bench.measure import describe_hardware, use_threads
 from bench.table import markdown_table
 
 _TABLES = {
     "training": training.table,
-    "large-calls": large_calls.table,
+    "interfaces": interfaces.table,
     "small-calls": small_calls.table,
 }
 

@@ -1,44 +1,39 @@
-"""Max pooling of an 8x8 tensor by the wall clock, which leaves only the host's share."""
+"""Max pooling of an 8x8 tensor beside PyTorch's own, which leaves only the host's share."""
 
 from __future__ import annotations
 
-import statistics
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 import pyops.torch
-from bench.clocks import Call, CudaClock, clock_for
-
-_TURNS = 9
-
-
-def _seconds(device: str, call: Call) -> float:
-    clock = clock_for(device)
-    if isinstance(clock, CudaClock):
-        return clock.wall_seconds(call)
-    return statistics.median(clock.samples(call))
+from bench.wall_clock import looped, median_microseconds
 
 
 def table(device: str) -> list[dict[str, str]]:
     x, dy = torch.randn(1, 1, 8, 8, device=device), torch.randn(1, 1, 4, 4, device=device)
-    trained = x.clone().requires_grad_()
+    trained, on_host = x.clone().requires_grad_(), x.cpu()
 
     def step(pool: Callable[..., Tensor]) -> Tensor:
         return torch.autograd.grad(pool(trained, 2), trained, dy)[0]
 
-    functions = pyops.max_pool, torch.nn.functional.max_pool2d
+    functions: tuple[Callable[..., Any], ...] = pyops.max_pool, torch.nn.functional.max_pool2d
     layers = pyops.torch.MaxPool2d(2), torch.nn.MaxPool2d(2)
     pairs = {
         "function": [partial(pool, x, 2) for pool in functions],
         "layer": [partial(layer, x) for layer in layers],
         "forward and backward": [partial(step, pool) for pool in functions],
+        "function on the CPU, pyops with NumPy": [
+            partial(pool, array, 2)
+            for pool, array in zip(functions, (on_host.numpy(), on_host), strict=True)
+        ],
     }
     rows = []
     for name, calls in pairs.items():
-        turns = [[_seconds(device, call) for call in calls] for _ in range(_TURNS)]
-        ours, theirs = (statistics.median(each) * 1e6 for each in zip(*turns, strict=True))
+        loops = [looped(call, lambda _: pyops.synchronize()) for call in calls]
+        ours, theirs = median_microseconds(loops)
         rows.append({"Row": name, "pyops": f"{ours:.1f}", "PyTorch": f"{theirs:.1f}"})
     return rows
