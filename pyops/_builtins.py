@@ -23,6 +23,8 @@ gpu_allocate: Callable[[int, int, int], int] = _builtin(b"gpu_allocate", check)
 gpu_free: Callable[[int, int, int], object] = _builtin(b"gpu_free", int)
 # (device, destination, source, size, stream)
 gpu_copy: Callable[[int, int, int, int, int], object] = _builtin(b"gpu_copy", check)
+# The same, for a caller that keeps the host's memory until it has waited for the stream.
+gpu_start_copy: Callable[[int, int, int, int, int], object] = _builtin(b"gpu_start_copy", check)
 
 # Of an ndarray that is no subclass.
 address_of: Callable[[Any], int] = _builtin(b"numpy_address", ndarray)

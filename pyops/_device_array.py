@@ -13,7 +13,7 @@ from numpy.typing import DTypeLike, NDArray
 from pyops import _dlpack
 from pyops._abi import CPU, DTYPE_NAMES, check, lib
 from pyops._attributes import spelled
-from pyops._builtins import address_of
+from pyops._builtins import address_of, gpu_copy, gpu_start_copy
 from pyops._gpu import LEGACY_STREAM, device_name, parse_device, raise_recorded_error, stream_handle
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation, GpuMemory, Stream
 from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype
@@ -263,11 +263,12 @@ def to_device(x: Any, device: str = "cuda") -> DeviceArray:
     return upload(host, _gpu_number("to_device", device))
 
 
-def upload(host: NDArray[Any], gpu: int) -> DeviceArray:
-    """`to_device`, of an array whose dtype is known to be good."""
+def upload(host: NDArray[Any], gpu: int, waits: bool = True) -> DeviceArray:
+    """`to_device`, of a good dtype. Unless it waits, keep `host` until the array has been used."""
     if not (host.flags.c_contiguous or extent(host.shape, host.strides, host.itemsize)[2]):
-        host = host.copy(order="C" if 0 in host.strides else "K")
-    array = allocate(gpu, host.shape, host.dtype, host.strides, DEFAULT_STREAM)
-    if host.size:
-        array._memory.copy(array._ptr, address_of(host), host.nbytes)
-    return array
+        return upload(host.copy(order="C" if 0 in host.strides else "K"), gpu)
+    memory = Allocation(gpu, size := host.nbytes, DEFAULT_STREAM)
+    if size:
+        copy = gpu_copy if waits else gpu_start_copy
+        copy(gpu, memory.address, address_of(host), size, DEFAULT_STREAM.handle)
+    return _over(memory, memory.address, host.shape, host.dtype, host.strides)

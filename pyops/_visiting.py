@@ -50,7 +50,8 @@ def visit_gpu(
         others += (outputs or ())[:position]
         if any(np.shares_memory(array, other) for other in others):
             raise ValueError(f"{operator.name}: out overlaps another array of the call")
-    moved = tuple([upload(array, plan._device) for array in inputs])
+    # Fetching the results waits for these copies.
+    moved = tuple([upload(array, plan._device, waits=False) for array in inputs])
     found = operator._call(moved, None, None, stream and stream.owner, seed)
     results = [array.numpy() for array in as_tuple(found)]
     if outputs is None:

@@ -100,9 +100,18 @@ def test_out_may_lie_right_beside_the_input(backend):
 
 def test_calls_that_differ_only_in_strides_or_dtype_do_not_share_a_plan(backend):
     x = np.random.default_rng(0).standard_normal((4, 4)).astype(np.float32)
-    for variant in (x, x.T, x.view(np.int32), x.view(np.uint32), x):
+    unaligned = CPU.input(x, AWKWARD["unaligned"]).array
+    variants = [x, x.T, x.view(np.int32), x.view(np.uint32), x.view(">u4"), unaligned]
+    for variant in variants * 2:
         expected = variant.reshape(4, 2, 2).max(axis=-1)
         assert_array_equal(backend.call(pyops.max_pool, variant, (2,)), expected, strict=True)
+
+
+@every_function
+def test_a_repeated_call_reads_its_own_arrays(backend, function):
+    for seed in range(3):
+        problem = pooling_problem(function, POOLING, np.float32, np.random.default_rng(seed))
+        problem.check(map(backend.get, problem.call(*map(backend.put, problem.inputs))))
 
 
 @pytest.mark.cuda

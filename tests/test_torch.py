@@ -218,3 +218,23 @@ def test_a_masked_tensor_is_refused_by_name(torch):
     x = torch.ones(4)
     with pytest.raises(TypeError, match="max_pool: got a MaskedTensor"):
         pyops.max_pool(torch.masked.masked_tensor(x, x > 0), (2,))
+
+
+@pytest.mark.filterwarnings("ignore:.*torch.jit.trace")
+@pytest.mark.parametrize("requires_grad", [False, True])
+def test_a_repeated_call_is_still_seen_by_tracers(torch, device, requires_grad):
+    from torch.fx.experimental.proxy_tensor import make_fx
+
+    def pool(x):
+        return pyops.max_pool(x, (2,))
+
+    x = torch.tensor([1.0, 2, 4, 3], device=device, requires_grad=requires_grad)
+    tracers = [
+        make_fx(pool),
+        make_fx(pool, pre_dispatch=True),
+        lambda x: torch.jit.trace(pool, x),
+        lambda _: lambda x: torch.vmap(lambda _: pool(x))(x)[0],
+    ]
+    for trace in tracers:
+        assert [pool(x).tolist() for _ in range(2)] == [[2, 4]] * 2
+        assert trace(x)(-x).tolist() == [-1, -3]

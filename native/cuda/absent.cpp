@@ -2,6 +2,7 @@
 #include "common/error.h"
 #include "cuda/kernels.h"
 #include "cuda/runtime.h"
+#include "cuda/transfer.h"
 
 namespace pyops::cuda {
 namespace {
@@ -24,6 +25,9 @@ DeviceScope::~DeviceScope() = default;
 void* allocate(pyops_device /*device*/, size_t /*bytes*/, void* /*stream*/) { absent(); }
 void release(void* /*memory*/, void* /*stream*/) { absent(); }
 void copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/, void* /*stream*/) { absent(); }
+void start_copy(void* /*to*/, const void* /*from*/, size_t /*bytes*/, void* /*stream*/) {
+  absent();
+}
 void stream_wait(void* /*waiter*/, void* /*producer*/) { absent(); }
 void stream_wait_for_all(void* /*waiter*/) { absent(); }
 pyops_device device_holding(const void* /*address*/) { absent(); }

@@ -3,6 +3,8 @@
 // The driver moves ordinary (pageable) memory on one thread, at a fraction of the link's speed.
 // Large copies therefore go in pieces through two pinned buffers: all CPU threads fill or drain one
 // while the other crosses the link.
+#include "cuda/transfer.h"
+
 #include <algorithm>
 #include <array>
 #include <cstring>
@@ -17,7 +19,9 @@ namespace pyops::cuda {
 namespace {
 
 // Below this, waking threads costs what they save.
-constexpr size_t kLeastStagedBytes = size_t{1} << 20;
+constexpr size_t kLeastPieceBytes = size_t{1} << 20;
+// The driver's own way back is slower than ours even on one thread.
+constexpr size_t kLeastStagedDownloadBytes = size_t{32} << 10;
 // Enough huge pages that several threads can fault in a new array at once.
 constexpr size_t kMostPieceBytes = size_t{16} << 20;
 // The first and the last piece overlap with nothing.
@@ -70,7 +74,7 @@ class Buffers {
 
 struct Pieces {
   explicit Pieces(size_t bytes)
-      : total(bytes), step(std::clamp(bytes / kLeastPieces, kLeastStagedBytes, kMostPieceBytes)) {}
+      : total(bytes), step(std::clamp(bytes / kLeastPieces, kLeastPieceBytes, kMostPieceBytes)) {}
   [[nodiscard]] bool has(size_t piece) const { return start(piece) < total; }
   [[nodiscard]] size_t start(size_t piece) const { return piece * step; }
   [[nodiscard]] size_t size(size_t piece) const { return std::min(step, total - start(piece)); }
@@ -81,7 +85,8 @@ struct Pieces {
 
 void copy_on_host(char* to, const char* from, size_t bytes) {
   const auto count = static_cast<int64_t>(bytes);
-  cpu::parallel_for(cpu::resolve_threads(0), count, count, [&](int64_t begin, int64_t end) {
+  const int threads = bytes < kLeastPieceBytes ? 1 : cpu::resolve_threads(0);
+  cpu::parallel_for(threads, count, count, [&](int64_t begin, int64_t end) {
     std::memcpy(to + begin, from + begin, end - begin);
   });
 }
@@ -118,24 +123,28 @@ void download(char* to, const char* from, const Pieces& pieces, cudaStream_t str
 
 }  // namespace
 
-void copy(void* destination, const void* source, size_t bytes, void* stream_handle) {
+void start_copy(void* destination, const void* source, size_t bytes, void* stream_handle) {
   auto* to = static_cast<char*>(destination);
   const auto* from = static_cast<const char*>(source);
   auto* stream = static_cast<cudaStream_t>(stream_handle);
   if (is_capturing(stream)) {
     fail(PYOPS_ERROR_VALUE, "a copy that the host waits for can't be part of a CUDA graph");
   }
-  const bool is_large = bytes >= kLeastStagedBytes;
+  const bool is_large = bytes >= kLeastStagedDownloadBytes;
   const bool from_pageable = is_large && device_holding(from) == PYOPS_CPU;
   const bool to_pageable = is_large && device_holding(to) == PYOPS_CPU;
-  if (from_pageable == to_pageable) {
-    if (bytes > 0) queue_copy(to, from, bytes, stream);
-  } else if (from_pageable) {
-    upload(to, from, Pieces(bytes), stream);
-  } else {
+  if (to_pageable && !from_pageable) {
     download(to, from, Pieces(bytes), stream);
+  } else if (from_pageable && !to_pageable && bytes >= kLeastPieceBytes) {
+    upload(to, from, Pieces(bytes), stream);
+  } else if (bytes > 0) {
+    queue_copy(to, from, bytes, stream);
   }
-  check(cudaStreamSynchronize(stream), "waiting for the GPU");
+}
+
+void copy(void* destination, const void* source, size_t bytes, void* stream) {
+  start_copy(destination, source, bytes, stream);
+  check(cudaStreamSynchronize(static_cast<cudaStream_t>(stream)), "waiting for the GPU");
 }
 
 }  // namespace pyops::cuda

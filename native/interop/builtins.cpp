@@ -7,6 +7,10 @@
 #include <string_view>
 #include <vector>
 
+#include "api/barrier.h"
+#include "cuda/runtime.h"
+#include "cuda/transfer.h"
+
 namespace pyops {
 namespace {
 
@@ -103,10 +107,14 @@ PyObject* gpu_free(PyObject* check, Arguments given) {
                  });
 }
 
+template <auto copy>
 PyObject* gpu_copy(PyObject* check, Arguments given) {
   return checked(check, [gpu = device(given[0]), to = pointer(given[1]), from = pointer(given[2]),
                          bytes = integer(given[3]), stream = pointer(given[4])] {
-    return pyops_gpu_copy(gpu, to, from, bytes, stream);
+    return barrier([&] {
+      const cuda::DeviceScope scope(gpu);
+      copy(to, from, bytes, stream);
+    });
   });
 }
 
@@ -155,7 +163,8 @@ std::array builtins{
     PyMethodDef{"run_on_arrays", builtin<run_on_arrays, 4>},
     PyMethodDef{"gpu_allocate", builtin<gpu_allocate, 3>},
     PyMethodDef{"gpu_free", builtin<gpu_free, 3>},
-    PyMethodDef{"gpu_copy", builtin<gpu_copy, 5>},
+    PyMethodDef{"gpu_copy", builtin<gpu_copy<cuda::copy>, 5>},
+    PyMethodDef{"gpu_start_copy", builtin<gpu_copy<cuda::start_copy>, 5>},
     PyMethodDef{"numpy_layouts", builtin<numpy_layouts, 1>},
     PyMethodDef{"numpy_address", builtin<numpy_address, 1>},
 };

@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
-from pyops._adapters.base import Adapter, ForeignArrayError, Inspection
+from pyops._adapters.base import Adapter, ForeignArrayError, Inspection, Shortcut, one_or_all
 from pyops._device_array import DeviceArray, allocate
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation
 from pyops._host_array import name_of, numpy_dtype
 from pyops._plan import Layout, Output, Plan
 
 
+def _facts(array: DeviceArray) -> tuple[Any, ...]:
+    misalignment = array._ptr & array._dtype.itemsize - 1
+    return array._shape, array._strides, array._dtype, misalignment, array._memory.device
+
+
 class DeviceArrayAdapter(Adapter):
     kind = "DeviceArray"
+
+    def fingerprint(self, arrays: tuple[Any, ...]) -> Hashable:
+        return _facts(arrays[0]) if len(arrays) == 1 else None
+
+    def shortcut(self, plan: Plan, like: Sequence[Any]) -> Shortcut:
+        return lambda arrays, seed: one_or_all(
+            self.run(plan, arrays, None, [arrays[0]._ptr], None, seed)
+        )
 
     def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
         key: list[Any] = []
@@ -22,8 +35,7 @@ class DeviceArrayAdapter(Adapter):
         for array in arrays:
             if type(array) is not DeviceArray:
                 raise ForeignArrayError
-            misalignment = array._ptr & array._dtype.itemsize - 1
-            key += array._shape, array._strides, array._dtype, misalignment, array._memory.device
+            key += _facts(array)
             addresses.append(array._ptr)
         return arrays, key, addresses
 
@@ -61,8 +73,10 @@ class DeviceArrayAdapter(Adapter):
         for array in inputs:
             array._memory.before_reading(stream)
         if out is None:
-            out = [make(stream) for make in plan._allocators]
-            addresses += [array._ptr for array in out]
+            out = []
+            for make in plan._allocators:
+                out.append(result := make(stream))
+                addresses.append(result._ptr)
         else:
             for array in out:
                 array._memory.before_writing(stream)

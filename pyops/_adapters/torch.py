@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch._C import _len_torch_dispatch_stack
+from torch.autograd import forward_ad
 
 from pyops._abi import CPU
 from pyops._adapters.base import (
@@ -90,15 +92,19 @@ class TorchAdapter(Adapter):
     kind = "PyTorch tensor"
 
     def fingerprint(self, arrays: tuple[Any, ...]) -> int | None:
-        first = arrays[0]
-        return first.numel() if type(first) is Tensor and in_plain_mode() else None
+        # A shortcut's guard notices the other modes, as they change the dispatch keys.
+        if _len_torch_dispatch_stack() or forward_ad._current_level >= 0:
+            return None
+        return first.numel() if type(first := arrays[0]) is Tensor else None
 
     def shortcut(self, plan: Plan, like: Sequence[Any]) -> Shortcut | None:
-        return plain_shortcut(self, plan, like)
+        return plain_shortcut(self, plan, like) if in_plain_mode() else None
 
     def shortcut_for_taking_over(self, operator: Operator, like: Sequence[Any]) -> Shortcut | None:
-        is_training = len(like) == 1 and are_plain(like) and needs_derivative(like)
-        return training_shortcut(call_of(operator), like[0]) if is_training else None
+        is_training = in_plain_mode() and are_plain(like) and needs_derivative(like)
+        if not is_training or len(like) > 1:
+            return None
+        return training_shortcut(call_of(operator), like[0])
 
     def take_over(
         self,

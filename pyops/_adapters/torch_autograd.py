@@ -9,11 +9,13 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._C import (
+    DispatchKey,
     _are_functorch_transforms_active,
     _has_storage,
     _is_tracing,
     _len_torch_dispatch_stack,
 )
+from torch._C import _dispatch_tls_is_dispatch_key_included as _is_key_included
 from torch._C._functorch import (
     TransformType,
     get_interpreter_stack,
@@ -88,11 +90,16 @@ def needs_derivative(tensors: Tensors) -> bool:
     return any(unpack(tensor).tangent is not None for tensor in tensors)
 
 
+def _has_dispatch_mode() -> bool:
+    # Those that come before the dispatcher are on a stack of their own.
+    return bool(_len_torch_dispatch_stack()) or _is_key_included(DispatchKey.PreDispatch)
+
+
 def in_plain_mode() -> bool:
     """Whether no transform, tracer, dispatch mode or forward-mode level is active."""
     return not (
         _are_functorch_transforms_active()
-        or _len_torch_dispatch_stack()
+        or _has_dispatch_mode()
         or _is_tracing()
         or forward_ad._current_level >= 0
     )
@@ -108,7 +115,7 @@ def are_plain(tensors: Tensors) -> bool:
 
 def _run(call: Call, tensors: Tensors) -> Tensors:
     """Goes through PyTorch's dispatcher only where it must, as that costs more than a launch."""
-    if _len_torch_dispatch_stack() or not are_plain(tensors):
+    if _has_dispatch_mode() or not are_plain(tensors):
         return _library.dispatch(call, tensors)
     return as_tuple(operator_for(call)._call(tuple(tensors), None, None, None, now=True))
 
