@@ -97,6 +97,15 @@ T atomicMax(T* address, T value) {
 }
 
 inline float __fdividef(float a, float b) { return a / b; }
+
+template <class Real>
+Real product_rounded_up(Real a, Real b) {
+  const Real product = a * b;
+  return product < static_cast<long double>(a) * b ? std::nextafter(product, INFINITY) : product;
+}
+
+inline float __fmul_ru(float a, float b) { return product_rounded_up(a, b); }
+inline double __dmul_ru(double a, double b) { return product_rounded_up(a, b); }
 inline int __ffs(unsigned word) { return __builtin_ffs(static_cast<int>(word)); }
 inline int __popc(unsigned word) { return __builtin_popcount(word); }
 inline int __popcll(uint64_t word) { return __builtin_popcountll(word); }
@@ -109,6 +118,12 @@ inline unsigned __vmaxu4(unsigned a, unsigned b) {
 }
 
 inline unsigned __vminu4(unsigned a, unsigned b) { return ~__vmaxu4(~a, ~b); }
+
+inline unsigned __vmaxu2(unsigned a, unsigned b) {
+  return std::max(a & 0xffff, b & 0xffff) | std::max(a >> 16, b >> 16) << 16;
+}
+
+inline unsigned __vminu2(unsigned a, unsigned b) { return ~__vmaxu2(~a, ~b); }
 
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   const uint64_t bytes = uint64_t{high} << 32 | low;

@@ -16,4 +16,9 @@ bool suits_axiswise_gradient(const PoolProblem& problem);
 std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device);
 std::optional<Launch> prepare_axiswise_gradient(const PoolProblem& problem, pyops_device device);
 
+// The forward kernels, each in a file of its own, so that they compile side by side.
+std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device);
+std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyops_device device);
+std::optional<Launch> prepare_axiswise_norms(const PoolProblem& problem, pyops_device device);
+
 }  // namespace pyops::cuda

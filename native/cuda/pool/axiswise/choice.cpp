@@ -8,17 +8,9 @@
 namespace pyops::cuda {
 namespace {
 
-// Longer windows that don't overlap are better shared among threads.
-constexpr int64_t kLongestWindow = 33;
-
 int windowed_axes(const PoolProblem& problem) {
   return static_cast<int>(
       std::ranges::count_if(problem.axis, [](const Axis& axis) { return axis.kernel > 1; }));
-}
-
-bool has_short_windows(const PoolProblem& problem) {
-  return std::ranges::all_of(problem.axis,
-                             [](const Axis& axis) { return axis.kernel <= kLongestWindow; });
 }
 
 // As float32 sums of many terms in a row would.
@@ -42,33 +34,46 @@ bool has_small_windows_on_large_planes(const PoolProblem& problem) {
 
 // The wide kernel takes these at a cost that doesn't grow with the window, or 32 cells at a time.
 bool suits_whole_passes(const PoolProblem& problem) {
-  constexpr int64_t kManyTaps = 49;
-  const bool sums_integers = !problem.selects() && !contains(kFloats, problem.dtype);
-  return is_separable(problem) && !sums_integers &&
-         (problem.tap_count() > kManyTaps || problem.dtype == PYOPS_BOOL);
+  constexpr int64_t kLongSides = 26;
+  constexpr double kLeastOverlapOfMasks = 4;
+  if (!is_separable(problem) || problem.reduction == Reduction::kLp) return false;
+  if (problem.dtype == PYOPS_BOOL) return overlap_of(problem) >= kLeastOverlapOfMasks;
+  const auto& [depth, height, width] = problem.axis;
+  return depth.kernel + height.kernel + width.kernel >= kLongSides &&
+         (problem.selects() || contains(kFloats, problem.dtype));
 }
 
 }  // namespace
 
 bool suits_axiswise_forward(const PoolProblem& problem) {
-  constexpr double kLeastOverlap = 2;
-  constexpr double kLeastOverlapOfVectors = 12;
-  constexpr int64_t kManyTaps = 25;
-  if (problem.reduction == Reduction::kLp || (!problem.selects() && sums_drift(problem)))
-    return false;
+  constexpr double kLeastOverlap = 1.4;
+  constexpr double kLeastOverlapOfVectors = 2.4;
+  constexpr double kLeastAdaptiveOverlapOfVectors = 12;
+  // Larger windows that don't overlap are better shared among threads.
+  constexpr int64_t kMostDisjointTaps = 256;
+  if (problem.reduction == Reduction::kLp && problem.p != 2) return false;
+  if (!problem.selects() && sums_drift(problem)) return false;
   if (suits_whole_passes(problem) || has_sliding_kernel(problem)) return false;
   const double overlap = overlap_of(problem);
+  if (problem.adaptive()) {
+    return has_channel_vectors(problem) ? overlap >= kLeastAdaptiveOverlapOfVectors
+                                        : has_small_windows_on_large_planes(problem);
+  }
+  if (is_dilated(problem) && problem.tap_count() > kMostDisjointTaps) return true;
   if (has_channel_vectors(problem)) return overlap >= kLeastOverlapOfVectors;
-  if (problem.adaptive()) return has_small_windows_on_large_planes(problem);
-  if (overlap >= kLeastOverlap) return true;
-  if (!has_short_windows(problem)) return false;
-  return windowed_axes(problem) == 1 ||
-         (problem.tap_count() >= kManyTaps && problem.output_plane() > 1);
+  return overlap >= kLeastOverlap ||
+         (problem.tap_count() <= kMostDisjointTaps && problem.output_plane() > 1);
+}
+
+std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device) {
+  if (problem.selects()) return prepare_axiswise_extremes(problem, device);
+  return problem.reduction == Reduction::kLp ? prepare_axiswise_norms(problem, device)
+                                             : prepare_axiswise_averages(problem, device);
 }
 
 bool suits_axiswise_gradient(const PoolProblem& problem) {
-  constexpr double kLeastOverlap = 2.5;
-  constexpr double kLeastOverlapOfVectors = 5;
+  constexpr double kLeastOverlap = 1.4;
+  constexpr double kLeastOverlapOfVectors = 3.5;
   // Their overlap is told from the longest, which overstates it.
   constexpr double kLeastAdaptiveOverlap = 3.5;
   // The wide kernel shares a cell's set-up among several planes.

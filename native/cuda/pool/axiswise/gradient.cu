@@ -5,49 +5,78 @@
 namespace pyops::cuda {
 namespace {
 
+// Each window's share is its dy over all its terms, so later passes only add.
 template <class T>
-__device__ __forceinline__ void divide_windows(const AxiswiseTiling& tiling,
-                                               const LoadedTile<true>& tile) {
+__device__ __forceinline__ void share_out_slices(const AxiswiseTiling& tiling, const LaneTile& tile,
+                                                 const T* box) {
+  using Shares = LaneStates<Average<T>>;
   const AxisPass& pass = tiling.passes[0];
+  const TileRule<true, 1> rule(tiling, tile);
+  const Offsets offsets(pass.places);
+  const uint32_t lane_pitch = tile.spacing * tiling.groups.source_pitch;
+  const uint32_t item_pitch = held(pass.item_pitch);
+  const uint32_t tap_pitch = held(pass.tap_pitch);
   const auto share_of = [](int terms) -> Sum<T> {
     if constexpr (std::is_same_v<T, double>) return 1.0 / terms;
     return __fdividef(1.0F, static_cast<float>(terms));
   };
-  for_each_column(pass, [&](const Extent& place, int source, int target) {
-    const ColumnDivisors shares(tiling, pass.walked, tile.box, place, share_of);
-#pragma unroll 2
-    for (int at = entry_of(place, pass.walked); at < pass.length; at += pass.step) {
-      *shared_at<Sum<T>>(target) =
-          static_cast<Sum<T>>(*shared_at<T>(source + tile.skew)) * shares.at(at);
-      source += pass.source_step;
-      target += pass.target_step;
+  const bool is_uniform = tiling.uniform_terms > 0;
+  Sum<T> share = share_of(greater(tiling.uniform_terms, 1));
+  for_each_place(pass, [&](int number) {
+    const Taps taps = rule.taps_of(offsets.slice_of(number));
+    const T* window = in_lane(box, offsets.of(number) + taps.first * item_pitch, 1);
+    int across = 1;
+    if (!is_uniform) {
+      const Extent place = place_at(pass.places, number);
+      across = terms_along<true>(tiling, tile, 2, place[2]) *
+               terms_along<true>(tiling, tile, 3, place[3]);
     }
+    Shares sums{};
+#pragma unroll 1
+    for (int t = 0; t < taps.count; ++t, window = in_lane(window, tap_pitch, 1)) {
+      T values[Shares::kWords];
+#pragma unroll
+      for (int w = 0; w < Shares::kWords; ++w) values[w] = *in_lane(window, lane_pitch, w);
+      if (!is_uniform)
+        share = share_of(
+            across * terms_along<true>(tiling, tile, 1, taps.first + t * tiling.rules[0].tap_step));
+#pragma unroll
+      for (int w = 0; w < Shares::kWords; ++w)
+        sums.at[w] = fma(static_cast<Sum<T>>(values[w]), share, sums.at[w]);
+    }
+    sums.store(pass, number);
   });
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostAxiswiseThreads, 4)
+__global__ void __launch_bounds__(kMostAxiswiseThreads)
     spread_axiswise(const __grid_constant__ AxiswiseTiling tiling, const void* dy, void* dx) {
-  const LoadedTile<true> tile(tiling, static_cast<const T*>(dy));
-  divide_windows<T>(tiling, tile);
-  T* cells = settled_global(static_cast<T*>(dx) + tile.position);
-  run_later_passes<Average<T>>(tiling, tile, [&](const Extent& /*place*/) {
-    return [&](int /*at*/, int target, Sum<T> sum) { cells[target] = static_cast<T>(sum); };
-  });
+  using Shares = LaneStates<Average<T>>;
+  const LaneTile& tile = open_tile</*kSpreads=*/true>(tiling, static_cast<const T*>(dy));
+  share_out_slices(tiling, tile, settled_global(static_cast<const T*>(dy) + tile.source));
+  T* cells = settled_global(static_cast<T*>(dx) + tile.target);
+  const uint32_t lane_pitch = tile.spacing * tiling.groups.target_pitch * sizeof(T);
+  run_later_passes<Average<T>, true>(tiling, tile,
+                                     [&](int /*number*/, uint32_t offset, const Shares& sums) {
+                                       T* cell = settled_global(cells + offset);
+#pragma unroll
+                                       for (int w = 0; w < Shares::kWords; ++w)
+                                         *in_lane(cell, lane_pitch, w) = static_cast<T>(sums.at[w]);
+                                     });
 }
 
 }  // namespace
 
 std::optional<Launch> prepare_axiswise_gradient(const PoolProblem& problem, pyops_device device) {
-  const int sum_bytes = greater<int>(bytes_of(problem.dtype), sizeof(float));
+  const auto [kernel, form] = visit_float(problem.dtype, []<class T>(T) {
+    return std::pair{&spread_axiswise<Native<T>>, LaneStates<Average<Native<T>>>::kForm};
+  });
   const std::optional<AxiswiseTiling> planned =
-      tile_axiswise(problem, /*spreads=*/true, sum_bytes, limits_of(device));
+      tile_axiswise(problem, /*spreads=*/true, form, limits_of(device));
   if (!planned) return std::nullopt;
   const AxiswiseTiling& tiling = *planned;
-  const auto kernel =
-      visit_float(problem.dtype, []<class T>(T) { return &spread_axiswise<Native<T>>; });
   allow_shared_bytes(kernel, tiling.shared_bytes, device);
-  return Launch{[tiling, kernel](const Call& call) {
+  return Launch{[tiling, kernel = kernel](const Call& call) {
     launch(kernel, {tiling.blocks, tiling.threads, tiling.shared_bytes}, call.stream, tiling,
            call.data[0], call.data[1]);
   }};

@@ -1,195 +1,230 @@
-// A block's passes over its tile: see tiling.h.
+// A block's passes over its tiles: see tiling.h.
 #pragma once
 
-#include "cuda/box.cuh"
 #include "cuda/pool/axiswise/axiswise.h"
-#include "cuda/pool/axiswise/tiling.h"
+#include "cuda/pool/axiswise/tile.cuh"
 
 namespace pyops::cuda {
 
-// Indexing would move the array out of registers.
-__device__ __forceinline__ int entry_of(const Extent& extent, int axis) {
-  int entry = 0;
-#pragma unroll
-  for (int b = 0; b < kBoxAxes; ++b) entry = b == axis ? extent[b] : entry;
-  return entry;
+// CUDA's 16-bit floats are not trivially copyable, as bit_cast demands.
+template <class To, class From>
+__device__ __forceinline__ To with_bits_of(const From& from) {
+  To to;
+  memcpy(static_cast<void*>(&to), &from, sizeof to);
+  return to;
 }
 
-// A block's tile, with its box loaded.
-template <bool kSpreads>
-struct LoadedTile {
-  template <class T>
-  __device__ __forceinline__ LoadedTile(const AxiswiseTiling& tiling, const T* source) {
-    uint32_t block = blockIdx.x;
+// Keeps a parameter in a register, by adding a zero that the assembler can't see. It would
+// otherwise spend an instruction on fetching it for each use.
+template <class Int>
+__device__ __forceinline__ Int held(Int parameter) {
+  return settled(static_cast<Int>(parameter + threadIdx.y));
+}
+
+__device__ __forceinline__ PlaceDivisor held(PlaceDivisor divisor) {
+  divisor.multiplier = held(divisor.multiplier);
+  return divisor;
+}
+
+__device__ __forceinline__ int operator/(int number, PlaceDivisor divisor) {
+  return static_cast<int>(__umulhi(number * kChunkBytes, divisor.multiplier));
+}
+
+__device__ __forceinline__ Extent place_at(const Places& places, int number) {
+  Extent place;
+  int before = 0;
 #pragma unroll
-    for (int b = kInnerAxis; b >= 0; --b) {
-      const auto number = static_cast<int>(b > 0 ? tiling.tiles[b].take_digit(block) : block);
-      box[b] = origin[b] = lesser(number * tiling.tile[b], tiling.last_tile[b]);
-      if (b == kOuterAxis || b == kInnerAxis) continue;
-      const AxisRule& rule = tiling.rules[b - 1];
-      const int first = kSpreads             ? rule.windows_around(origin[b]).begin
-                        : rule.axis.adaptive ? rule.cells_of(origin[b]).first
-                                             : rule.axis.start(origin[b]);
-      box[b] = lesser(greater(first, 0), tiling.last_box[b]);
-    }
-    position = dot(origin, tiling.target_stride);
-    T* room = shared_at<T>(0);
-    skew =
-        (start_box_load(tiling.source, tiling.box, source, dot(box, tiling.source.stride), room) -
-         room) *
-        sizeof(T);
-    wait_for_boxes();
+  for (int b = 0; b < kBoxAxes; ++b) {
+    const int through = b == kInnerAxis ? number : number / places.volume_after[b];
+    place[b] = through - before * places.shape[b];
+    before = through;
+  }
+  return place;
+}
+
+template <class T>
+__device__ __forceinline__ T* in_lane(T* first, uint32_t pitch_in_bytes, int lane) {
+  return settled_global(
+      reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(first) + uint64_t{pitch_in_bytes} * lane));
+}
+
+// What a place holds.
+template <class Reducer>
+struct LaneStates {
+  using State = typename Reducer::State;
+  // More lanes share a place's set-up, but fewer leave room for more places, and so less halo.
+  static constexpr bool kIsShort = Reducer::kPerWord == 2 && sizeof(typename Reducer::Element) == 2;
+  static constexpr int kWords = kIsShort ? 4 : 2 * kChunkBytes / sizeof(State);
+  static constexpr int kChunks = kWords * sizeof(State) / kChunkBytes;
+  static constexpr LaneForm kForm{kWords * Reducer::kPerWord, kChunks * kChunkBytes};
+
+  static __device__ __forceinline__ LaneStates load(int offset, int chunk_pitch) {
+    Pack<uint4, kChunks> chunks;
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c) chunks.at[c] = *shared_at<uint4>(offset + c * chunk_pitch);
+    return with_bits_of<LaneStates>(chunks);
   }
 
-  Extent origin;
-  Extent box;        // its origin
-  int64_t position;  // of its first result
-  int skew;          // of the box in shared memory
+  __device__ __forceinline__ void store(const AxisPass& pass, int number) const {
+    const auto chunks = with_bits_of<Pack<uint4, kChunks>>(*this);
+#pragma unroll
+    for (int c = 0; c < kChunks; ++c)
+      *shared_at<uint4>(pass.target + number * kChunkBytes + c * pass.target_chunk_pitch) =
+          chunks.at[c];
+  }
+
+  State at[kWords];
 };
 
-// Apart, since few windows need it.
-__device__ __noinline__ inline int terms_of_edge(const AxiswiseTiling& tiling, int a, int window) {
-  return tiling.rules[a].terms_of(window, tiling.count_include_pad);
+template <class Visit>
+__device__ __forceinline__ void for_each_place(const AxisPass& pass, const Visit& visit) {
+  const int count = held(pass.places.count);
+  const int step = held(blockDim.x);
+#pragma unroll 1
+  for (int number = threadIdx.x; number < count; number += step) visit(number);
 }
 
-// What `divisor_of(terms)` gives for each window along a column.
-template <class DivisorOf>
-class ColumnDivisors {
+// The offsets of places in an array.
+class Offsets {
  public:
-  __device__ __forceinline__ ColumnDivisors(const AxiswiseTiling& tiling, int walked,
-                                            const Extent& origin, const Extent& place,
-                                            DivisorOf divisor_of)
-      : tiling_(tiling),
-        divisor_of_(divisor_of),
-        walked_(walked - 1),
-        first_(entry_of(origin, walked)) {
-    int usual_terms = 1;
+  __device__ __forceinline__ explicit Offsets(const Places& places)
+      : places_(places),
+        by_plane_(held(places.volume_after[0])),
+        by_slice_(held(places.volume_after[1])),
+        gaps_{held(places.gaps[0]), held(places.gaps[1]), held(places.gaps[kInnerAxis])},
+        slices_(held(places.shape[1])),
+        has_inner_gaps_(places.has_inner_gaps) {}
+
+  [[nodiscard]] __device__ __forceinline__ uint32_t of(int number) const {
+    uint32_t offset =
+        number / by_plane_ * gaps_[0] + number / by_slice_ * gaps_[1] + number * gaps_[2];
+    if (has_inner_gaps_) {
 #pragma unroll
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      const AxisRule& rule = tiling.rules[a];
-      if (rule.axis.kernel == 1) continue;
-      if (a == walked_) {
-        usual_terms = rule.axis.kernel;
-        unpadded_ = {rule.unpadded.begin - first_, rule.unpadded.end - first_};
-      } else {
-        across_ *= rule.terms_of(origin[a + 1] + place[a + 1], tiling.count_include_pad);
-      }
+      for (int b = 2; b < kInnerAxis; ++b)
+        offset += number / places_.volume_after[b] * places_.gaps[b];
     }
-    unpadded_ = {settled(unpadded_.begin), settled(unpadded_.end)};
-    usual_ = divisor_of(settled(across_ * usual_terms));
+    return offset;
   }
 
-  [[nodiscard]] __device__ __forceinline__ auto at(int place) const {
-    if (unpadded_.holds(place)) return usual_;
-    return divisor_of_(across_ * terms_of_edge(tiling_, walked_, first_ + place));
+  [[nodiscard]] __device__ __forceinline__ int slice_of(int number) const {
+    return number / by_slice_ - number / by_plane_ * slices_;
   }
 
  private:
-  const AxiswiseTiling& tiling_;
-  DivisorOf divisor_of_;
-  int walked_;  // among the spatial axes
-  int first_;
-  int across_ = 1;
-  Range<int> unpadded_{0, INT32_MAX};
-  std::invoke_result_t<DivisorOf, int> usual_;
+  const Places& places_;
+  PlaceDivisor by_plane_;
+  PlaceDivisor by_slice_;
+  uint32_t gaps_[3];
+  int slices_;
+  bool has_inner_gaps_;
 };
 
-// Calls `visit(place, source, target)` at the start of each of this thread's columns.
-template <class Visit>
-__device__ __forceinline__ void for_each_column(const AxisPass& pass, const Visit& visit) {
-#pragma unroll 1
-  for (int column = threadIdx.x; column < pass.column_count; column += blockDim.x) {
-    Extent place;
-    uint32_t rest = column;
-#pragma unroll
-    for (int b = kInnerAxis; b >= 0; --b)
-      place[b] = b > 0 ? pass.columns[b].take_digit(rest) : rest;
-    visit(place, settled(pass.source + dot(place, pass.source_pitch)),
-          settled(pass.target + dot(place, pass.target_pitch)));
+// An axis's rule, from the places of a tile to those of its box.
+template <bool kSpreads, int kAxis>
+class TileRule {
+ public:
+  __device__ __forceinline__ TileRule(const AxiswiseTiling& tiling, const LaneTile& tile)
+      : rule_(tiling.rules[kAxis - 1]),
+        tile_(tile),
+        is_plain_(rule_.is_plain),
+        spans_(tile.taps[kAxis - 1]),
+        by_stride_(kSpreads ? held(rule_.by_short_stride) : PlaceDivisor{}) {}
+
+  [[nodiscard]] __device__ __forceinline__ Taps taps_of(int place) const {
+    if (is_plain_) {
+      if (!kSpreads) return spans_.at(place);
+      // A stride on, since a cell between two windows may lie before the box.
+      const int cell = spans_.start + spans_.stride + place;
+      const int first = greater(cell - spans_.kernel, 0) / by_stride_;
+      return {first, lesser(cell / by_stride_, spans_.end) - first, 0};
+    }
+    const int result = tile_.origin[kAxis] + place;
+    Taps taps = kSpreads ? rule_.windows_of(result) : rule_.cells_of(result);
+    taps.first -= tile_.box[kAxis];
+    return taps;
   }
+
+ private:
+  const AxisRule& rule_;
+  const LaneTile& tile_;
+  bool is_plain_;
+  Spans spans_;
+  PlaceDivisor by_stride_;
+};
+
+// What an axis contributes to the divisor of a window of the tile or, if it spreads, of the box.
+template <bool kSpreads>
+__device__ __forceinline__ int terms_along(const AxiswiseTiling& tiling, const LaneTile& tile,
+                                           int b, int place) {
+  if (tiling.is_plain) return Spans(tile.terms[b - 1]).at(place).count;
+  return tiling.rules[b - 1].terms_of((kSpreads ? tile.box : tile.origin)[b] + place,
+                                      tiling.count_include_pad);
 }
 
-// `read(offset, code)` gives the state of an item in shared memory. `open(place)` gives a column's
-// `write(place on the walked axis, target, state)`.
-template <class Reducer, bool kSpreads, class Read, class Open>
-__device__ __forceinline__ void run_pass(const AxisPass& pass, const LoadedTile<kSpreads>& tile,
-                                         int skew, const Read& read, const Open& open) {
-  const AxisRule& rule = pass.rule;
-  const int step = settled(pass.step);
-  const int source_step = settled(pass.source_step);
-  const int target_step = settled(pass.target_step);
-  const int tap_pitch = settled(rule.tap_step * pass.item_pitch);
-  const int codes_per_tap = Reducer::kHasCodes ? settled(pass.codes_per_tap) : 0;
-  const int origin = entry_of(tile.origin, pass.axis);
-  const int box = entry_of(tile.box, pass.axis);
-  const bool walks_along = pass.walked == pass.axis;
-  for_each_column(pass, [&](const Extent& place, int source, int target) {
-    const auto write = open(place);
-    // Each round takes the results whose taps are alike.
-#pragma unroll 1
-    for (int at = entry_of(place, pass.walked); at < pass.length;) {
-      const int result = origin + (walks_along ? at : entry_of(place, pass.axis));
-      const Taps taps = kSpreads ? rule.windows_of(result) : rule.cells_of(result);
-      int end = pass.length;
-      if (walks_along)
-        end = rule.regular.holds(result) ? lesser(end, rule.regular.end - origin) : at + 1;
-      end = settled(end);
-      int item = settled(source + skew + (taps.first - box) * pass.item_pitch);
-      const int first_code = (rule.axis.adaptive ? taps.first - box : taps.skipped) * codes_per_tap;
-      const auto take = [&]<int N>() {
-        typename Reducer::State states[N] = {};
-        int code = first_code;
-        if (!kSpreads || taps.count > 0) {
+// Calls `write(number, states)` for this thread's results of a pass that reads shared memory.
+template <class Reducer, bool kSpreads, int kAxis, class Write>
+__device__ __forceinline__ void run_pass(const AxiswiseTiling& tiling, const LaneTile& tile,
+                                         const Write& write) {
+  using States = LaneStates<Reducer>;
+  const AxisPass& pass = tiling.passes[kAxis - 1];
+  __syncthreads();
+  if (threadIdx.x >= static_cast<uint32_t>(pass.places.count)) return;
+  const TileRule<kSpreads, kAxis> rule(tiling, tile);
+  const PlaceDivisor by_inner = held(pass.places.volume_after[kAxis]);
+  const PlaceDivisor by_line = held(pass.places.volume_after[kAxis - 1]);
+  const int length = held(pass.places.shape[kAxis]);
+  const int item_pitch = held(pass.item_pitch);
+  const int tap_pitch = held(pass.tap_pitch);
+  const int source_length = held(pass.source_length);
+  const int source = kAxis == 2 ? int{sizeof(LaneTile)} : held(pass.source);
+  const int chunk_pitch = States::kChunks > 1 ? held(pass.source_chunk_pitch) : 0;
+  const int codes_per_tap = kAxis == kSpatialAxes ? 1 : pass.codes_per_tap;
+  const auto read = [&](int offset, int code) {
+    States states = States::load(offset, chunk_pitch);
+    if constexpr (Reducer::kHasCodes) {
 #pragma unroll
-          for (int n = 0; n < N; ++n) states[n] = read(item + n * source_step, code);
-        }
-#pragma unroll 1
-        for (int left = taps.count - 1, next = item; left > 0; --left) {
-          next += tap_pitch;
-          code += codes_per_tap;
-#pragma unroll
-          for (int n = 0; n < N; ++n)
-            states[n] = Reducer::merge(states[n], read(next + n * source_step, code));
-        }
-#pragma unroll
-        for (int n = 0; n < N; ++n) write(at + n * step, target + n * target_step, states[n]);
-        at += N * step;
-        item += N * source_step;
-        target += N * target_step;
-      };
-#pragma unroll 1
-      while (at + (kLines - 1) * step < end) take.template operator()<kLines>();
-#pragma unroll 1
-      while (at < end) take.template operator()<1>();
+      for (auto& state : states.at) state = Reducer::moved(state, code);
     }
+    return states;
+  };
+  for_each_place(pass, [&](int number) {
+    const int row = number / by_inner;
+    const int line = number / by_line;
+    const Taps taps = rule.taps_of(row - line * length);
+    int offset =
+        source + number * kChunkBytes + (line * source_length + taps.first - row) * item_pitch;
+    int code = taps.skipped * codes_per_tap;
+    States states{};
+    if (!kSpreads || taps.count > 0) states = read(offset, code);
+#pragma unroll 1
+    for (int left = taps.count - 1; left > 0; --left) {
+      const States next = read(offset += tap_pitch, code += codes_per_tap);
+#pragma unroll
+      for (int w = 0; w < States::kWords; ++w) {
+        if constexpr (Reducer::kHasCodes) {
+          states.at[w] = Reducer::merge_by_codes(states.at[w], next.at[w]);
+        } else {
+          states.at[w] = Reducer::merge(states.at[w], next.at[w]);
+        }
+      }
+    }
+    write(number, states);
   });
 }
 
-template <class State>
-__device__ __forceinline__ auto open_buffer() {
-  return [](const Extent& /*place*/) {
-    return [](int /*at*/, int target, State state) { *shared_at<State>(target) = state; };
-  };
-}
-
-// The passes after the first.
-template <class Reducer, bool kSpreads, class Open>
-__device__ __forceinline__ void run_later_passes(const AxiswiseTiling& tiling,
-                                                 const LoadedTile<kSpreads>& tile,
-                                                 const Open& open_results) {
-  using State = typename Reducer::State;
-  const auto read = [](int offset, int code) {
-    const State state = *shared_at<State>(offset);
-    if constexpr (Reducer::kHasCodes) return Reducer::moved(state, code);
-    return state;
-  };
-#pragma unroll 1
-  for (int p = 1; p < tiling.pass_count - 1; ++p) {
-    __syncthreads();
-    run_pass<Reducer>(tiling.passes[p], tile, 0, read, open_buffer<State>());
+// The passes after the first. `write(number, offset, states)` gets the results.
+template <class Reducer, bool kSpreads, class Write>
+__device__ __forceinline__ void run_later_passes(const AxiswiseTiling& tiling, const LaneTile& tile,
+                                                 const Write& write) {
+  using States = LaneStates<Reducer>;
+  if (const AxisPass& middle = tiling.passes[1]; middle.places.count > 0) {
+    run_pass<Reducer, kSpreads, 2>(
+        tiling, tile, [&](int number, const States& states) { states.store(middle, number); });
   }
-  __syncthreads();
-  run_pass<Reducer>(tiling.passes[tiling.pass_count - 1], tile, 0, read, open_results);
+  const Offsets offsets(tiling.passes[2].places);
+  run_pass<Reducer, kSpreads, 3>(tiling, tile, [&](int number, const States& states) {
+    write(number, offsets.of(number), states);
+  });
 }
 
 }  // namespace pyops::cuda

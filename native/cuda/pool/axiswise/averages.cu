@@ -1,0 +1,101 @@
+// Averages, one axis at a time.
+#include "cuda/pool/axiswise/forward.cuh"
+#include "cuda/pool/sum_reducers.cuh"
+
+namespace pyops::cuda {
+namespace {
+
+// Two bytes, each summed in half a register. A negative low sum borrows from the high one.
+struct BytePairAverage : Summing<uint8_t, uint32_t> {
+  using Single = ShortIntegerAverage<uint8_t>;
+  using Word = uint32_t;
+  static constexpr int kPerWord = 2;
+  static constexpr int kMostTerms = 256;
+
+  __device__ State lift(Word word, int /*code*/) const { return (word ^ signs()) - signs(); }
+  static __device__ Single::Divisor divisor(int terms) { return Single::divisor(terms); }
+
+  __device__ Word value(State sums, Single::Divisor divisor) const {
+    const uint32_t biases = signs() * kMostTerms;
+    const int bias = static_cast<int>(biases >> 16);
+    sums += biases;
+    return Single::value(static_cast<int>(sums & 0xffffU) - bias, divisor) |
+           Single::value(static_cast<int>(sums >> 16) - bias, divisor) << 16;
+  }
+
+ private:
+  [[nodiscard]] __device__ uint32_t signs() const {
+    return static_cast<uint32_t>(arguments.order.flip) * 0x10001U;
+  }
+};
+
+// If a sum isn't finite, the block goes again with smaller terms and replaces just those results.
+template <class Reducer>
+__device__ __forceinline__ void find_averages(const AxiswiseTiling& tiling, const LaneTile& tile,
+                                              Reducer reducer, const char* box, void* y) {
+  const Results<Reducer> averages(tiling, tile, y);
+#pragma unroll 1
+  for (bool rescuing = false;; rescuing = true) {
+    typename Reducer::State spoiled = 0;  // NaN once a sum isn't finite
+    reduce_tiles(tiling, tile, reducer, box,
+                 [&](int number, uint32_t offset, const LaneStates<Reducer>& sums) {
+                   int terms = tiling.uniform_terms;
+                   if (terms == 0) {
+                     const Extent place = place_at(tiling.passes[2].places, number);
+                     terms = 1;
+#pragma unroll
+                     for (int b = 1; b <= kSpatialAxes; ++b)
+                       terms *= terms_along<false>(tiling, tile, b, place[b]);
+                   }
+                   const auto divisor = Reducer::divisor(terms);
+                   if constexpr (Reducer::kCanOverflow) {
+                     if (rescuing) {
+                       return averages.store(offset, [&](int w) {
+                         return reducer.rescued(averages.stored(offset, w), sums.at[w], divisor);
+                       });
+                     }
+#pragma unroll
+                     for (const auto sum : sums.at) spoiled = fma(sum, decltype(sum){0}, spoiled);
+                   }
+                   averages.store(offset,
+                                  [&](int w) { return reducer.value(sums.at[w], divisor); });
+                 });
+    if (!Reducer::kCanOverflow || rescuing || __syncthreads_or(spoiled != 0) == 0) return;
+    reducer.arguments.scale = kSafeScale;
+  }
+}
+
+template <class Reducer>
+__global__ void __launch_bounds__(kMostAxiswiseThreads)
+    average_axiswise(const __grid_constant__ AxiswiseTiling tiling, const IntegerOrder order,
+                     const ForwardOperands data) {
+  Reducer reducer{};
+  reducer.arguments.order = order;
+  in_tile<Reducer>(tiling, data.x, [&](const LaneTile& tile, const char* box) {
+    find_averages(tiling, tile, reducer, box, data.y);
+  });
+}
+
+}  // namespace
+
+std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyops_device device) {
+  const auto with = [&]<class Reducer>(Reducer) {
+    return prepare_passes<Reducer>(average_axiswise<Reducer>, order_of(problem), problem, device);
+  };
+  return visit_summable(problem.dtype, [&]<class Stored>(Stored) {
+    using T = Native<Stored>;
+    if constexpr (!std::is_integral_v<T>) {
+      return with(Average<T>{});
+    } else {
+      if constexpr (sizeof(T) == 1) {
+        if (problem.tap_count() <= BytePairAverage::kMostTerms) return with(BytePairAverage{});
+      } else if constexpr (sizeof(T) == 2) {
+        if (problem.tap_count() <= most_terms_of_short_average(sizeof(T)))
+          return with(ShortIntegerAverage<T>{});
+      }
+      return with(IntegerAverage<T>{});
+    }
+  });
+}
+
+}  // namespace pyops::cuda

@@ -1,0 +1,51 @@
+// The shapes that a tile of an axiswise problem takes on its way: see tiling.h.
+#pragma once
+
+#include "cuda/pool/axiswise/rule.h"
+
+namespace pyops::cuda {
+
+// What a kernel keeps in a place.
+struct LaneForm {
+  int lanes;
+  int bytes;
+};
+
+constexpr bool is_spatial(int b) { return b != kOuterAxis && b != kInnerAxis; }
+
+// Axes are numbered as in a box.
+struct AxiswiseShapes {
+  AxiswiseShapes(const PoolProblem& problem, SmallProblem small, bool spreads, LaneForm form);
+
+  [[nodiscard]] const SmallAxis& axis_at(int b) const { return rules[b - 1].axis; }
+  // The source's steps for one of the target's, or the other way round if it spreads.
+  [[nodiscard]] int stride_at(int b) const { return is_spatial(b) ? axis_at(b).stride : 1; }
+  // The most that a tile reads.
+  [[nodiscard]] Extent box_of(Extent tile) const;
+  // What all lanes read.
+  [[nodiscard]] Extent boxes_of(Extent tile) const;
+  // Of each pass's results. Zeros for a pass that is left out.
+  [[nodiscard]] std::array<Extent, kSpatialAxes> results_of(const Extent& tile) const;
+
+  bool spreads;
+  LaneForm form;
+  int bytes;  // of an element
+  Extent source;
+  Extent target;
+  std::array<AxisRule, kSpatialAxes> rules;
+  int lane_axis = kInnerAxis;
+  Range<int> grouped{0, 0};  // the results along that axis whose tiles go in groups
+
+ private:
+  void choose_lane_axis();
+};
+
+struct ChosenTile {
+  Extent tile;
+  int threads;
+};
+
+// Nothing if none fits in shared memory.
+std::optional<ChosenTile> choose_tile(const AxiswiseShapes& shapes, const DeviceLimits& limits);
+
+}  // namespace pyops::cuda
