@@ -12,6 +12,8 @@ target_compile_options(pyops_emulator PRIVATE -Og -fno-strict-aliasing -Wno-unkn
                        -include ${CMAKE_CURRENT_SOURCE_DIR}/device.h)
 target_link_options(pyops_emulator INTERFACE -fsanitize=alignment)
 set_source_files_properties(blocks.cpp PROPERTIES COMPILE_OPTIONS -O2)
+# Or clang-tidy would read each file twice.
+set_target_properties(pyops_emulator PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 
 add_pyops_library(pyops_emulated pyops_emulator)
 set_target_properties(pyops_emulated PROPERTIES OUTPUT_NAME pyops)
