@@ -1,6 +1,7 @@
 #pragma once
 
 #include "common/kernel.h"
+#include "common/pool_problem.h"
 
 namespace pyops::cpu {
 
@@ -13,5 +14,8 @@ void add_reference_kernels(KernelList& list);
 void add_copying_kernels(KernelList& list);
 void add_sampling_kernels(KernelList& list);
 void add_narrowing_kernel(KernelList& list);
+
+// The reference kernel's, which scales each window and so takes any data.
+Launch plain_lp_gradient(const PoolProblem& problem);
 
 }  // namespace pyops::cpu

@@ -76,19 +76,7 @@ Prepared prepare_average_gradient(const PoolProblem& problem, pyops_device /*dev
 }
 
 Prepared prepare_lp_gradient(const PoolProblem& problem, pyops_device /*device*/) {
-  return visit_float(problem.dtype, [&]<class T>(T) {
-    const auto run = [problem](const Call& call) {
-      const auto* x = static_cast<const T*>(call.data[0]);
-      auto* slopes = static_cast<LpSlope*>(call.workspace);
-      for_each_position(problem, call, problem.output_count(), [&](int64_t position) {
-        slopes[position] = lp_slope_at(problem, x, static_cast<const T*>(call.data[1]), position);
-      });
-      for_each_position(problem, call, problem.input_count(), [&](int64_t position) {
-        static_cast<T*>(call.data[2])[position] = lp_gradient_at(problem, x, slopes, position);
-      });
-    };
-    return Launch{run, problem.output_count() * int64_t{sizeof(LpSlope)}};
-  });
+  return plain_lp_gradient(problem);
 }
 
 Prepared prepare_unpool(const PoolProblem& problem, pyops_device /*device*/) {
@@ -142,6 +130,22 @@ Prepared prepare_take(const PoolProblem& problem, pyops_device /*device*/) {
 }
 
 }  // namespace
+
+Launch plain_lp_gradient(const PoolProblem& problem) {
+  return visit_float(problem.dtype, [&]<class T>(T) {
+    const auto run = [problem](const Call& call) {
+      const auto* x = static_cast<const T*>(call.data[0]);
+      auto* slopes = static_cast<LpSlope*>(call.workspace);
+      for_each_position(problem, call, problem.output_count(), [&](int64_t position) {
+        slopes[position] = lp_slope_at(problem, x, static_cast<const T*>(call.data[1]), position);
+      });
+      for_each_position(problem, call, problem.input_count(), [&](int64_t position) {
+        static_cast<T*>(call.data[2])[position] = lp_gradient_at(problem, x, slopes, position);
+      });
+    };
+    return Launch{run, problem.output_count() * int64_t{sizeof(LpSlope)}};
+  });
+}
 
 void add_reference_kernels(KernelList& list) {
   add_pool_kernels(list, "reference",

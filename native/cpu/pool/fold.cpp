@@ -70,7 +70,35 @@ class ChunkReducer {
   bool needs_repair_ = false;
 };
 
+// Several chunks to a row, so that an odd last one wastes little.
+int64_t pixels_per_chunk(const PoolProblem& problem, const Reducer& reducer, int64_t columns) {
+  if (problem.axis[2].dilation > 1) return 1;
+  const int64_t most = lesser(kFoldBytes / reducer.accumulator_bytes / problem.inner, columns / 4);
+  return static_cast<int64_t>(std::bit_floor<uint64_t>(greater<int64_t>(most, 1)));
+}
+
 }  // namespace
+
+double folding_cycles(const PoolProblem& problem, const Reducer& reducer) {
+  if (problem.tap_count() > reducer.longest_chain) return kNever;
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  const auto taps_along = [&](int a) {
+    return lesser(problem.axis[a].kernel, problem.axis[a].input);
+  };
+  const double rows = real(taps_along(0)) * real(taps_along(1));
+  const int64_t pixels = pixels_per_chunk(problem, reducer, taps_along(2));
+  const int64_t chunk = pixels * problem.inner;
+  const double vectors = real(round_up<int64_t>(chunk, reducer.gathered_lanes)) *
+                         reducer.accumulator_bytes / reducer.vector_bytes;
+  const double chunk_cycles =
+      cost::kFoldedChunk + vectors * (cost::kGatheredTap + reducer.tap_cycles + cost::kStore / 2) +
+      real(chunk) * bytes_of(problem.dtype) * cost::kOperandByte;
+  const double row_bytes = real(taps_along(2)) * real(problem.inner) * bytes_of(problem.dtype);
+  const double row_cycles =
+      real(ceil_div(taps_along(2), pixels)) * chunk_cycles + cost::of_run(row_bytes);
+  return real(problem.outer) * real(problem.output_plane()) *
+         (cost::kFoldedWindow + 4 * vectors * cost::kStore + rows * row_cycles);
+}
 
 bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64_t piece,
                 char* scratch) {
@@ -84,11 +112,7 @@ bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64
   const int64_t channels = window.count[kChannel];
   const int64_t pixel_bytes = channels * reducer.accumulator_bytes;
 
-  // Several chunks to a row, so that an odd last one wastes little.
-  const bool is_contiguous = problem.axis[2].dilation == 1 && channels == problem.inner;
-  const int64_t most_pixels = is_contiguous ? lesser(kFoldBytes / pixel_bytes, columns / 4) : 1;
-  const auto pixels =
-      static_cast<int64_t>(std::bit_floor<uint64_t>(greater<int64_t>(most_pixels, 1)));
+  const int64_t pixels = pixels_per_chunk(problem, reducer, columns);
   const int64_t row_chunks = ceil_div(columns, pixels);
   const int64_t chunks = (taps[0].end - taps[0].begin) * rows * row_chunks;
   const int64_t share = ceil_div(chunks, plan.pieces);

@@ -6,6 +6,9 @@
 
 namespace pyops::cpu::pool {
 
+// What folding every window is likely to cost, or kNever if the reducer's sums would drift.
+double folding_cycles(const PoolProblem& problem, const Reducer& reducer);
+
 // Leaves the accumulators of the window's channels at the start of `scratch`, for one of the
 // plan's pieces of the window. Returns whether the window needs repair.
 bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64_t piece,

@@ -3,9 +3,11 @@
 #include <cstring>
 
 #include "common/dtype.h"
+#include "cpu/pool/adaptive_tables.h"
 #include "cpu/pool/fold.h"
 #include "cpu/pool/forward_plan.h"
 #include "cpu/pool/prefetcher.h"
+#include "cpu/pool/stages.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
 #include "cpu/threads.h"
@@ -47,8 +49,8 @@ class ForwardWorker {
   // Items count the pieces of one window after another.
   void fold_pieces(int64_t begin, int64_t end) {
     for (int64_t item = begin; item < end; ++item) {
-      fold_piece(plan_, call_.data[0], plan_.grid.at(item / plan_.pieces), item % plan_.pieces,
-                 scratch_.data());
+      piece_flags()[item] = fold_piece(plan_, call_.data[0], plan_.grid.at(item / plan_.pieces),
+                                       item % plan_.pieces, scratch_.data());
       std::memcpy(piece_at(item), scratch_.data(), plan_.piece_bytes);
     }
   }
@@ -78,14 +80,19 @@ class ForwardWorker {
     return static_cast<char*>(call_.workspace) + item * plan_.piece_bytes;
   }
 
+  // Whether each piece needs repair.
+  [[nodiscard]] bool* piece_flags() const {
+    return reinterpret_cast<bool*>(piece_at(plan_.grid.size() * plan_.pieces));
+  }
+
   void fold(const Box& window, int64_t tile) {
     held_ = scratch_.data();
     if (plan_.pieces == 1) {
       needs_repair_ = fold_piece(plan_, call_.data[0], window, 0, held_);
     } else {
       merge_pieces(plan_, piece_at(tile * plan_.pieces), held_);
-      // Cheaper than passing on what the pieces saw.
-      needs_repair_ = reducer_.locate != nullptr && contains(kFloats, problem_.dtype);
+      needs_repair_ = std::count(piece_flags() + tile * plan_.pieces,
+                                 piece_flags() + (tile + 1) * plan_.pieces, true) > 0;
     }
   }
 
@@ -96,18 +103,49 @@ class ForwardWorker {
     for (const PlannedPass& planned : plan_.passes) {
       char* const result = held_ - kPassSlideBytes;
       Pass pass = planned.pass;
-      if (!planned.spans.empty()) pass.spans = planned.spans.data();
-      in_bursts(planned.walk, 1, reducer_.vector_bytes, 1,
+      pass.picks = planned.picks.data();
+      if (planned.listed_steps > 0) list_windows(planned, windows, pass);
+      in_bursts(planned.walk, 1, reducer_.vector_bytes, planned.beats,
                 [&](const Block& block) { reducer_.pass(pass, block, held_, result); });
       held_ = result;
     }
+  }
+
+  // Points the pass at its lists, which the tile before may have left.
+  void list_windows(const PlannedPass& planned, const Box& windows, Pass& pass) {
+    auto* spans = reinterpret_cast<Span*>(scratch_.data() + planned.listed_at);
+    auto* picks = reinterpret_cast<uint8_t*>(spans + planned.listed_steps);
+    pass.spans = spans;
+    pass.picks = picks;
+    const int dim = dim_of(planned.axis);
+    const Range<int64_t> listed{windows.first[dim], windows.first[dim] + windows.count[dim]};
+    if (std::exchange(first_listed_[planned.axis], listed.begin) == listed.begin) return;
+    const Axis& axis = problem_.axis[planned.axis];
+    list_spans(axis, listed, pass, planned.listed_steps, spans, picks);
+    if (dim != kColumn || plan_.row_table_at == 0) return;
+    if (reducer_.locate != nullptr) {
+      list_starts(axis, listed, plan_.tile[kChannel], row_table<int32_t>());
+    } else {
+      list_lengths(axis, listed, plan_.tile[kChannel], row_table<float>());
+    }
+  }
+
+  template <class T>
+  T* row_table() {
+    return reinterpret_cast<T*>(scratch_.data() + plan_.row_table_at);
+  }
+
+  template <class T>
+  const T* table(const std::vector<T>& planned) {
+    return plan_.row_table_at != 0 ? row_table<T>() : planned.data();
   }
 
   void write(const Box& windows) {
     if (reducer_.locate != nullptr) locate(windows);
     if (call_.data[1] == nullptr) return;
     finish(windows);
-    if (needs_repair_) reducer_.repair(problem_, call_, windows);
+    if (needs_repair_ && reducer_.repair != nullptr)
+      reducer_.repair(problem_, reducer_, call_, windows);
   }
 
   // Runs a loop over items of `item_bytes`, with so many to a vector and beats to a vector.
@@ -214,34 +252,54 @@ class ForwardWorker {
     if (plan_.table_pitch[kChannel] == 0) return {origin, part.count, held_pitch, y_pitch_};
     Walk walk(origin, part.count[kChannel]);
     for (int dim = kColumn; dim >= 0; --dim) {
-      // The table holds the cells along a row.
-      const int64_t cells = dim == kColumn ? 0 : cell_pitch[dim];
+      // The table holds the cells along the dimensions that it spans.
+      const int64_t cells = plan_.table_pitch[dim] != 0 ? 0 : cell_pitch[dim];
       walk.repeat(
           {part.count[dim], {held_pitch[dim], y_pitch_[dim], plan_.table_pitch[dim], cells}});
     }
     return walk;
   }
 
+  // Cuts a tile into parts that one walk of the table serves.
+  template <class Visit>
+  void for_each_part(const Box& windows, const Visit& visit) const {
+    const int64_t planes = plan_.table_planes > 0 ? plan_.table_planes : windows.count[kPlane];
+    Box stack = windows;
+    for (int64_t done = 0; done < windows.count[kPlane]; done += planes) {
+      stack.first[kPlane] = windows.first[kPlane] + done;
+      stack.count[kPlane] = lesser(planes, windows.count[kPlane] - done);
+      for_each_alike_part(problem_, plan_.parted_axes, stack, visit);
+    }
+  }
+
   void locate(const Box& windows) {
     Locate job = plan_.locate;
     job.scratch = held_;
     job.index = call_.data[2];
-    job.column_cells = plan_.column_cells.data();
-    for_each_alike_part(problem_, plan_.located_axes, windows, [&](const Box& part) {
+    job.window_cells = table(plan_.window_cells);
+    for_each_part(windows, [&](const Box& part) {
       in_bursts(walk_out(windows, part), reducer_.accumulator_bytes, reducer_.vector_bytes / 4, 1,
                 [&](const Block& block) { reducer_.locate(job, block); });
     });
   }
 
   void finish(const Box& windows) {
-    for_each_alike_part(problem_, plan_.divisor_axes, windows, [&](const Box& part) {
-      Finish job{held_, call_.data[1], &reducer_, 1, plan_.divisors.data()};
-      for (int a = 0; a < plan_.divisor_axes; ++a) {
+    Finish job{held_, call_.data[1], &reducer_, 1, table(plan_.divisors)};
+    const auto run = [&](const Walk& walk) {
+      in_bursts(walk, reducer_.accumulator_bytes, reducer_.gathered_lanes, 1,
+                [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
+    };
+    if (problem_.reduction != Reduction::kAverage) {
+      return run(
+          Walk({0, dot(windows.first, y_pitch_)}, windows.count, plan_.reduced_pitch, y_pitch_));
+    }
+    for_each_part(windows, [&](const Box& part) {
+      job.divisor = 1;
+      for (int a = 0; a < plan_.parted_axes; ++a) {
         job.divisor *= static_cast<double>(
             problem_.axis[a].divisor(part.first[dim_of(a)], problem_.count_include_pad));
       }
-      in_bursts(walk_out(windows, part), reducer_.accumulator_bytes, reducer_.gathered_lanes, 1,
-                [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
+      run(walk_out(windows, part));
     });
   }
 
@@ -260,6 +318,7 @@ class ForwardWorker {
   Prefetcher prefetcher_;
   char* held_ = nullptr;  // where the tile's accumulators are now
   bool needs_repair_ = false;
+  std::array<int64_t, kSpatialAxes> first_listed_{-1, -1, -1};  // the window, on each axis
 };
 
 void forward(const ForwardPlan& plan, const Call& call) {
@@ -272,19 +331,43 @@ void forward(const ForwardPlan& plan, const Call& call) {
                [&](int64_t begin, int64_t end) { ForwardWorker(plan, call).run(begin, end); });
 }
 
+PreparedStage prepare_stage(const PoolProblem& problem, const std::vector<Reducer>& reducers) {
+  auto planned = plan_forward(problem, reducers);
+  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
+  auto& plan = std::get<ForwardPlan>(planned);
+  const int64_t pieces = plan.pieces > 1 ? plan.grid.size() * plan.pieces : 0;
+  const int64_t workspace_bytes = pieces * (plan.piece_bytes + 1);
+  const double cycles = plan.cycles;
+  return Stage{
+      {[plan = std::move(plan)](const Call& call) { forward(plan, call); }, workspace_bytes},
+      cycles};
+}
+
 }  // namespace
 
 Prepared prepare_forward(const PoolProblem& problem, const std::vector<Reducer>& reducers) {
-  Refusal refusal{"its sums lack the range or the accuracy"};
-  for (const Reducer& reducer : reducers) {
-    const auto planned = plan_forward(problem, reducer);
-    if (const auto* plan = std::get_if<ForwardPlan>(&planned)) {
-      return Launch{[plan = *plan](const Call& call) { forward(plan, call); },
-                    plan->pieces > 1 ? plan->grid.size() * plan->pieces * plan->piece_bytes : 0};
-    }
-    refusal = std::get<Refusal>(planned);
-  }
-  return refusal;
+  const auto prepare = [&](const PoolProblem& stage, bool /*is_first*/, bool /*is_last*/) {
+    return prepare_stage(stage, reducers);
+  };
+  const bool separates = problem.selects() && problem.index_bytes == 0;
+  return prepare_stages(problem, 2, {prepare, separates ? bytes_of(problem.dtype) : 0, false});
+}
+
+Prepared prepare_float_average(const PoolProblem& problem, const std::vector<Reducer>& reducers,
+                               const Reducer& between_stages) {
+  const auto prepare = [&](PoolProblem stage, bool is_first, bool is_last) {
+    if ((is_first && is_last) || stage.dtype == PYOPS_FLOAT64)
+      return prepare_stage(stage, reducers);
+    // The widest reducer sums in float64 too, so the two can swap their ends.
+    Reducer reducer = is_first ? reducers.back() : between_stages;
+    const Reducer& finisher = is_last ? reducers.back() : between_stages;
+    reducer.finish = finisher.finish;
+    reducer.result_bytes = finisher.result_bytes;
+    reducer.repair = nullptr;
+    if (!is_first) stage.dtype = PYOPS_FLOAT64;
+    return prepare_stage(stage, {reducer});
+  };
+  return prepare_stages(problem, 2, {prepare, sizeof(double), false});
 }
 
 }  // namespace pyops::cpu::pool

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "common/dtype.h"
+#include "cpu/pool/fold.h"
 #include "cpu/pool/route.h"
 #include "cpu/pool/tuning.h"
 
@@ -10,34 +11,42 @@ namespace pyops::cpu::pool {
 namespace {
 
 PlannedPass plan_pass(const PoolProblem& problem, const Reducer& reducer, const PassShape& shape) {
+  const Axis& axis = problem.axis[shape.axis];
   const int64_t item = shape.item_bytes;
-  Pass pass{.taps = shape.taps,
-            .tap_pitch = shape.spacing * problem.axis[shape.axis].dilation * item,
-            .picks = shape.picked > 0};
+  const int64_t run = greater<int64_t>(shape.picked, 1) * item;
+  PlannedPass planned{
+      .pass = {.taps = shape.taps,
+               .tap_pitch = shape.spacing * axis.dilation * item,
+               .item_bytes = item,
+               .halves = shape.halves,
+               .picked_items = shape.picked,
+               .pick_bytes = reducer.pick_bytes},
+      .walk = Walk({}, run),
+      .beats = shape.halves ? ceil_div<int64_t>(shape.taps * item, reducer.vector_bytes) : 1,
+      .axis = shape.axis};
   if (reducer.locate != nullptr) {
-    pass.tag_step = static_cast<uint32_t>(shape.spacing << tag_shift(problem, shape.axis));
+    planned.pass.tag_step = static_cast<uint32_t>(shape.spacing << tag_shift(problem, shape.axis));
   }
-  for (int64_t byte = 0; byte < shape.picked * item; ++byte) {
-    pass.picked[byte] = static_cast<uint8_t>(byte / item * shape.stride * item + byte % item);
-  }
-  const int64_t items = greater<int64_t>(shape.picked, 1);
-  const int64_t run = items * item;
-  Walk walk({}, run);
-  std::vector<Span> spans;
-  if (const Axis& axis = problem.axis[shape.axis]; axis.adaptive) {
-    for (int64_t window = 0; window < axis.output; ++window) {
-      spans.push_back({axis.start(window) * item, axis.taps(window).end < axis.kernel});
-    }
-    walk.repeat({axis.output, {.scratch = item, .cell = 1}});
+  const int64_t lanes = shape.picked > 0 ? item / reducer.pick_bytes : 0;
+  if (axis.adaptive) {
+    planned.listed_steps = shape.steps();
+    planned.walk.repeat(
+        {shape.steps(), {.scratch = run, .table = shape.picked * lanes, .cell = 1}});
   } else {
-    walk.repeat({ceil_div(shape.items_out, items), {run, run * shape.stride, run}});
+    for (int64_t lane = 0; lane < shape.picked * lanes; ++lane) {
+      planned.picks[lane] =
+          static_cast<uint8_t>(lane / lanes * shape.stride * lanes + lane % lanes);
+    }
+    // Only the plainest pass may take its steps as one run.
+    const int64_t table = shape.picked > 0 || shape.halves ? 0 : run;
+    planned.walk.repeat({shape.steps(), {run, run * shape.stride, table}});
   }
-  walk.repeat({shape.lines, {shape.items_held * item, shape.items_in * item}});
-  return {pass, walk, spans};
+  planned.walk.repeat({shape.lines, {shape.items_held * item, shape.items_in * item}});
+  return planned;
 }
 
-// False if one window doesn't fit in scratch.
-bool plan_tiles(ForwardPlan& plan) {
+// False if one window doesn't fit in scratch, or if tiles cost more than `to_beat`.
+bool plan_tiles(ForwardPlan& plan, double to_beat) {
   const PoolProblem& problem = plan.problem;
   const Reducer& reducer = plan.reducer;
   std::optional<TileChoice> best;
@@ -50,8 +59,9 @@ bool plan_tiles(ForwardPlan& plan) {
     if (repeats || !route.is_possible()) continue;
     const auto choice = cheapest_tile(
         output_shape(problem), reducer.gathered_lanes,
-        [&](const Dims& tile) { return route.estimate(tile); }, best ? best->cycles : kNever);
-    if (choice && (!best || choice->cycles < best->cycles)) {
+        [&](const Dims& tile) { return route.estimate(tile); }, to_beat);
+    if (choice && choice->cycles < to_beat) {
+      to_beat = choice->cycles;
       best = choice;
       plan.gathered_axes = gathered_axes;
     }
@@ -60,22 +70,25 @@ bool plan_tiles(ForwardPlan& plan) {
 
   const Route route(problem, reducer, plan.gathered_axes);
   plan.tile = best->tile;
+  plan.cycles = best->cycles;
   // Slices that windows share are read again while they are still in a cache.
   const bool shares_slices = problem.axis[0].extent() > problem.axis[0].stride;
   plan.grid = TileGrid(output_shape(problem), plan.tile,
                        shares_slices ? TileGrid::kDepthFirst : TileGrid::kMemoryOrder);
   plan.gathered_shape = route.gathered_shape(plan.tile);
+  int64_t listed_at = kScratchBytes;
   plan.reduced_pitch = dense_pitches(route.for_each_pass(plan.tile, [&](const PassShape& shape) {
-    plan.passes.push_back(plan_pass(problem, reducer, shape));
+    PlannedPass& planned = plan.passes.emplace_back(plan_pass(problem, reducer, shape));
+    if (planned.listed_steps > 0) planned.listed_at = listed_at -= listed_bytes(shape);
   }));
+  if (const int64_t bytes = route.row_table_bytes(plan.tile)) plan.row_table_at = listed_at - bytes;
   return true;
 }
 
-// False if the reducer's sums would drift.
-bool plan_folding(ForwardPlan& plan) {
+void plan_folding(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
-  if (problem.tap_count() > plan.reducer.longest_chain) return false;
-  plan.tile = {1, 1, 1, 1, lesser(problem.inner, kFoldBytes)};
+  plan.gathered_axes = kSpatialAxes;
+  plan.tile = {1, 1, 1, 1, lesser(problem.inner, kMostFoldedChannels)};
   plan.grid = TileGrid(output_shape(problem), plan.tile, TileGrid::kMemoryOrder);
   plan.reduced_pitch = dense_pitches(plan.tile);
   int64_t window_bytes = plan.tile[kChannel] * bytes_of(problem.dtype);
@@ -84,36 +97,45 @@ bool plan_folding(ForwardPlan& plan) {
                                     ceil_div(kFoldedPieces, plan.grid.size()));
   plan.piece_bytes =
       round_up(plan.tile[kChannel] * plan.reducer.accumulator_bytes, kPassSlideBytes);
-  return true;
 }
 
-// A table of `entry(coordinates)` for a tile's dimensions from `first_dim` on, and some to spare.
+// A table of `entry(coordinates)` for a tile's dimensions after `axes`, and some to spare. It
+// always has a row.
 template <class T, class Entry>
-std::vector<T> plan_table(ForwardPlan& plan, int first_dim, const Entry& entry) {
+std::vector<T> plan_table(ForwardPlan& plan, int axes, const Entry& entry) {
   Dims shape = plan.tile;
+  const int first_dim = lesser<int>(dim_of(axes), kColumn);
   std::fill_n(shape.begin(), first_dim, 1);
-  std::vector<T> table(product(shape) + kOverrunBytes / sizeof(T), 1);
+  plan.table_pitch = dense_pitches(shape);
+  std::fill_n(plan.table_pitch.begin(), first_dim, 0);
+  if (plan.row_table_at != 0) return {};
+
+  const int64_t size = product(shape);
+  const int64_t planes = axes == 0 ? lesser(kShortestTable / size, plan.tile[kPlane]) : 0;
+  std::vector<T> table(size * greater<int64_t>(planes, 1) + kOverrunBytes / sizeof(T), 1);
   Dims pixels = shape;
   pixels[kChannel] = 1;
   for_each_element(shape, {{}, pixels}, [&](const Dims& at, int64_t position) {
     std::fill_n(&table[position], shape[kChannel], static_cast<T>(entry(at)));
   });
-  plan.table_pitch = dense_pitches(shape);
-  std::fill_n(plan.table_pitch.begin(), first_dim, 0);
+  if (planes > 1) {
+    plan.table_planes = planes;
+    plan.table_pitch[kPlane] = size;
+    for (int64_t i = size; i < size * planes; ++i) table[i] = table[i - size];
+  }
   return table;
 }
 
 void plan_divisors(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
-  int& axes = plan.divisor_axes = kSpatialAxes;
-  const bool float_counts_taps = plan.pieces == 0 && problem.tap_count() <= 1 << 24;
-  while (axes > 0 && float_counts_taps &&
-         plan.tile[dim_of(axes - 1)] == problem.axis[axes - 1].output &&
-         product(plan.tile, dim_of(axes - 1)) <= kLongestDivisorTable) {
-    --axes;
+  int& axes = plan.parted_axes = kSpatialAxes;
+  if (plan.pieces == 0 && problem.tap_count() <= 1 << 24) {
+    axes = untabled_axes(problem, plan.tile);
+    // The table has a row anyway.
+    if (plan.tile[kColumn] == problem.axis[2].output) axes = lesser(axes, kSpatialAxes - 1);
   }
-  const int first_dim = lesser<int>(dim_of(axes), kColumn);
-  plan.divisors = plan_table<float>(plan, first_dim, [&](const Dims& at) {
+  if (plan.row_table_at != 0) axes = kSpatialAxes - 1;
+  plan.divisors = plan_table<float>(plan, axes, [&](const Dims& at) {
     int64_t divisor = 1;
     for (int a = axes; a < kSpatialAxes; ++a) {
       divisor *= problem.axis[a].divisor(at[dim_of(a)], problem.count_include_pad);
@@ -122,16 +144,19 @@ void plan_divisors(ForwardPlan& plan) {
   });
 }
 
-// False if indices within a tile's row are too far apart for 32-bit lanes.
+// False if indices within a tile are too far apart for 32-bit lanes.
 bool plan_indices(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
   const Axis& width = problem.axis[2];
   const Dims cells = dense_pitches({1, 1, problem.axis[1].input, width.input, 1});
   const Dims taps = dense_pitches({1, 1, problem.axis[1].kernel, width.kernel, 1});
-  double spread = static_cast<double>(plan.tile[kColumn] - 1) * static_cast<double>(width.stride);
+  const int untabled =
+      problem.input_plane() <= INT32_MAX / 8 ? untabled_axes(problem, plan.tile) : kSpatialAxes;
+  double spread = 0;
   for (int a = 0; a < kSpatialAxes; ++a) {
-    spread +=
-        static_cast<double>(problem.axis[a].extent() - 1) * static_cast<double>(cells[dim_of(a)]);
+    const bool is_tabled = a >= lesser(untabled, kSpatialAxes - 1);
+    const int64_t span = span_of(problem.axis[a], is_tabled ? plan.tile[dim_of(a)] : 1);
+    spread += static_cast<double>(span - 1) * static_cast<double>(cells[dim_of(a)]);
   }
   if (spread > INT32_MAX) return false;
 
@@ -146,20 +171,25 @@ bool plan_indices(ForwardPlan& plan) {
     counted = static_cast<uint32_t>(weight) << tag_bits(axis);
     plan.last_tap_cell += (axis.kernel - 1) * weight;
     if (!problem.compact()) plan.cell_pitch[dim] = cells[dim];
-    const bool is_tabled = dim == kColumn && plan.tile[dim] == axis.output;
-    if (axis.adaptive && !is_tabled) plan.located_axes = greater(plan.located_axes, a + 1);
+    const bool is_tabled =
+        a >= untabled ||
+        (dim == kColumn && (plan.tile[dim] == axis.output || plan.row_table_at != 0));
+    if (axis.adaptive && !is_tabled) plan.parted_axes = greater(plan.parted_axes, a + 1);
   }
   if (!problem.compact()) {
-    plan.column_cells = plan_table<int32_t>(
-        plan, kColumn, [&](const Dims& at) { return width.start(at[kColumn]) - width.start(0); });
+    plan.window_cells = plan_table<int32_t>(plan, untabled, [&](const Dims& at) {
+      int64_t cell = 0;
+      for (int a = 0; a < kSpatialAxes; ++a) {
+        cell +=
+            (problem.axis[a].start(at[dim_of(a)]) - problem.axis[a].start(0)) * cells[dim_of(a)];
+      }
+      return cell;
+    });
   }
   return true;
 }
 
-}  // namespace
-
-std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
-                                                const Reducer& reducer) {
+std::variant<ForwardPlan, Refusal> plan_with(const PoolProblem& problem, const Reducer& reducer) {
   if (reducer.locate != nullptr && tag_shift(problem, -1) > reducer.most_tag_bits) {
     return Refusal{"the window has too many taps to tag"};
   }
@@ -169,11 +199,11 @@ std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
   ForwardPlan plan;
   plan.problem = problem;
   plan.reducer = reducer;
-  const Axis& width = problem.axis[2];
-  const bool prefers_folding = width.kernel >= kLeastFoldedColumns && width.dilation == 1 &&
-                               width.stride >= width.kernel / 4;
-  if (!(prefers_folding && plan_folding(plan)) && !plan_tiles(plan) && !plan_folding(plan)) {
-    return Refusal{"the window's taps are too far apart for a tile"};
+  const double folding = folding_cycles(problem, reducer);
+  if (!plan_tiles(plan, folding)) {
+    if (folding == kNever) return Refusal{"the window's taps are too far apart for a tile"};
+    plan_folding(plan);
+    plan.cycles = folding;
   }
   plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
                      problem.output_count() * problem.index_bytes;
@@ -182,6 +212,31 @@ std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
     return Refusal{"a window spans 2^31 cells or more"};
   }
   return plan;
+}
+
+}  // namespace
+
+std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
+                                                const std::vector<Reducer>& reducers) {
+  std::variant<ForwardPlan, Refusal> best = Refusal{"its sums lack the range or the accuracy"};
+  const auto consider = [&](const PoolProblem& form) {
+    for (const Reducer& reducer : reducers) {
+      auto planned = plan_with(form, reducer);
+      const auto* plan = std::get_if<ForwardPlan>(&planned);
+      const auto* rival = std::get_if<ForwardPlan>(&best);
+      if (rival == nullptr || (plan != nullptr && plan->cycles < rival->cycles)) {
+        best = std::move(planned);
+      }
+      // Wider sums can fold windows that narrow ones could only tile.
+      if (plan != nullptr &&
+          (form.tap_count() <= reducer.longest_chain || form.tap_count() < kLeastFoldedTaps))
+        return;
+    }
+  };
+  consider(problem);
+  const PoolProblem merged = with_whole_axes_merged(problem);
+  if (merged.axis[2].input > problem.axis[2].input) consider(merged);
+  return best;
 }
 
 }  // namespace pyops::cpu::pool

@@ -20,7 +20,12 @@ inline constexpr int64_t kOverrunBytes = 256;
 struct PlannedPass {
   Pass pass;
   Walk walk;
-  std::vector<Span> spans;  // of adaptive windows
+  int64_t beats;                                  // of each vector that it writes
+  std::array<uint8_t, Pass::kMostPicks> picks{};  // of fixed windows
+  // Adaptive windows are listed in scratch, at this offset.
+  int axis;
+  int64_t listed_steps = 0;
+  int64_t listed_at = 0;
 };
 
 struct ForwardPlan {
@@ -33,26 +38,30 @@ struct ForwardPlan {
   Dims reduced_pitch{};   // of scratch after them
   std::vector<PlannedPass> passes;
   int64_t moved_bytes = 0;
+  double cycles = kNever;  // as estimated
 
   // If not 0, a tile is one window, which is folded in this many pieces instead. Several meet in
   // the workspace, in an order that doesn't depend on the threads.
   int64_t pieces = 0;
   int64_t piece_bytes = 0;
 
-  // One of these tables goes with the outputs of a tile.
-  Dims table_pitch{};
-  // The divisor of the last axes, where a tile has all their windows. On the first `divisor_axes`
-  // it is found for each part of a tile.
+  // One of these tables goes with the outputs of a tile. It spans the last dimensions, and on the
+  // first `parted_axes` a tile is finished in parts whose windows are alike.
   std::vector<float> divisors;
-  int divisor_axes = 0;
-  std::vector<int32_t> column_cells;  // from the row's first window to each
+  std::vector<int32_t> window_cells;  // from the first window to each
+  Dims table_pitch{};
+  int64_t table_planes = 0;  // if it spans several
+  int parted_axes = 0;
+  // If not 0, the table is a row that each tile lists in scratch, at this offset.
+  int64_t row_table_at = 0;
 
   Locate locate{};            // without its pointers
   Dims cell_pitch{};          // of the index from cell to cell; zero for a compact one
   int64_t last_tap_cell = 0;  // from a window's first tap to its last
-  int located_axes = 0;       // on these, indices are found for each part of a tile
 };
 
-std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem, const Reducer& reducer);
+// With the reducer that is likely the fastest.
+std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
+                                                const std::vector<Reducer>& reducers);
 
 }  // namespace pyops::cpu::pool

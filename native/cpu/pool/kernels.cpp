@@ -3,6 +3,7 @@
 
 #include "common/pool_kernels.h"
 #include "cpu/pool/forward.h"
+#include "cpu/pool/lp_gradient.h"
 #include "cpu/pool/retrace.h"
 #include "cpu/pool/scatter.h"
 #include "cpu/pool/spread.h"
@@ -16,9 +17,12 @@ using namespace pool;
 template <SimdLevel kLevel>
 Prepared forward(const PoolProblem& problem) {
   if (problem.selects()) return prepare_forward(problem, {extreme_reducer<kLevel>(problem)});
-  return prepare_forward(problem, problem.reduction == Reduction::kAverage
-                                      ? average_reducers<kLevel>(problem.dtype)
-                                      : lp_reducers<kLevel>(problem, LpResult::kNorm));
+  if (problem.reduction == Reduction::kLp) {
+    return prepare_forward(problem, lp_reducers<kLevel>(problem, LpResult::kNorm));
+  }
+  const std::vector<Reducer> reducers = average_reducers<kLevel>(problem.dtype);
+  if (!contains(kFloats, problem.dtype)) return prepare_forward(problem, reducers);
+  return prepare_float_average(problem, reducers, average_reducers<kLevel>(PYOPS_FLOAT64).back());
 }
 
 template <SimdLevel kLevel, Overlap kOverlap>
@@ -32,16 +36,23 @@ Prepared retrace(const PoolProblem& problem) {
 }
 
 template <SimdLevel kLevel>
+Spreader float64_spreader() {
+  PoolProblem averages;
+  averages.dtype = PYOPS_FLOAT64;
+  averages.reduction = Reduction::kAverage;
+  return gradient_spreaders<kLevel>(averages).back();
+}
+
+template <SimdLevel kLevel>
 Prepared average_gradient(const PoolProblem& problem) {
-  return prepare_average_gradient(problem, gradient_spreaders<kLevel>(problem));
+  return prepare_spread(problem, gradient_spreaders<kLevel>(problem), float64_spreader<kLevel>());
 }
 
 template <SimdLevel kLevel>
 Prepared lp_gradient(const PoolProblem& problem) {
-  Prepared slopes = prepare_forward(problem, lp_reducers<kLevel>(problem, LpResult::kSlope));
-  if (std::holds_alternative<Refusal>(slopes)) return slopes;
-  return prepare_lp_gradient(problem, std::get<Launch>(slopes),
-                             gradient_spreaders<kLevel>(problem));
+  return prepare_lp_gradient(
+      problem, {lp_reducers<kLevel>(problem, LpResult::kSlope), gradient_spreaders<kLevel>(problem),
+                float64_spreader<kLevel>()});
 }
 
 }  // namespace

@@ -29,11 +29,19 @@ inline bool Prefetcher::Region::next_run() {
   return false;
 }
 
-void Prefetcher::add(const void* array, int element_bytes, const Dims& shape, const Box& box) {
+void Prefetcher::add(const void* array, int element_bytes, const Dims& shape, Box box) {
   if (array == nullptr || product(box.count) <= 0 || beats_expected_ == 0) return;
   Region& region = regions_[region_count_++];
   region.pitch = dense_pitches(shape);
   for (int64_t& pitch : region.pitch) pitch *= element_bytes;
+  // Fetching a narrow gap costs less than starting another run.
+  for (int dim = kChannel; dim > kPlane; --dim) {
+    const int64_t gap = shape[dim] - box.count[dim];
+    if (gap * region.pitch[dim] > 2 * kLineBytes && 4 * gap > box.count[dim]) break;
+    if (product(box.count, 0, dim) == 1) break;
+    box.first[dim] = 0;
+    box.count[dim] = shape[dim];
+  }
   region.loops = run_dim(box.count, shape);
   region.run = static_cast<const char*>(array) + dot(box.first, region.pitch);
   region.run_bytes = box.count[region.loops] * region.pitch[region.loops];

@@ -17,7 +17,7 @@ class Prefetcher {
   }
 
   // A box of a dense array.
-  void add(const void* array, int element_bytes, const Dims& shape, const Box& box);
+  void add(const void* array, int element_bytes, const Dims& shape, Box box);
 
   // The share of a loop with this many beats.
   Lookahead take(int64_t beats) {

@@ -54,21 +54,28 @@ struct Gather {
 
 // An adaptive window within a line of scratch.
 struct Span {
-  int64_t offset;
+  int32_t offset;
   bool lacks_last_tap;
 };
 
 // Reduces evenly spaced accumulators to one. Offsets are in bytes, with `operand` the source. Runs
 // are rounded up to whole vectors.
 struct Pass {
+  static constexpr uint8_t kLacksLastTap = 0x80;
+  static constexpr int kMostPicks = 32;
+
   int64_t taps = 1;
   int64_t tap_pitch = 0;
   uint32_t tag_step = 0;
-  // With a stride over items much narrower than a vector, a row is one vector, of which these
-  // bytes are kept.
-  bool picks = false;
-  std::array<uint8_t, 32> picked{};
-  // If not null, a row is one adaptive window, and its `cell` says which.
+  int64_t item_bytes = 0;  // what follows the axis
+  // If set, a row is one window, which is read in whole vectors that are then folded in halves.
+  bool halves = false;
+  // If not 0, a row is one vector, of which so many items are kept. `picks` names their lanes of
+  // `pick_bytes`, from the row's `table`.
+  int64_t picked_items = 0;
+  int pick_bytes = 0;
+  const uint8_t* picks = nullptr;
+  // If not null, windows are adaptive, and a row's `cell` says which is its first.
   const Span* spans = nullptr;
 };
 
@@ -82,12 +89,12 @@ struct Finish {
   const float* divisors;  // a table
 };
 
-// Turns tags into indices: cell + column_cells[table] - sum of (tag >> shift) * weight.
+// Turns tags into indices: cell + window_cells[table] - sum of (tag >> shift) * weight.
 struct Locate {
   const void* scratch;
   void* index;
   int index_bytes;
-  const int32_t* column_cells;  // not for a compact index
+  const int32_t* window_cells;  // not for a compact index
   std::array<int, kSpatialAxes> shift;
   std::array<uint32_t, kSpatialAxes> weight;
 };
@@ -97,13 +104,15 @@ struct Reducer {
   int accumulator_bytes = 0;
   int result_bytes = 0;
   int gathered_lanes = 0;
-  bool can_pick = false;
+  int pick_bytes = 0;                 // 0 if passes can't pick
+  double tap_cycles = 0;              // of `gather`, beyond what a plain sum takes
   bool idempotent = false;            // a tap may be counted twice
   int64_t longest_chain = INT64_MAX;  // of roundings, for the result to be accurate
   double most_taps = std::numeric_limits<double>::infinity();
   int most_tag_bits = 0;
   KeyOrder order;
-  double p = 0;  // of an Lp norm
+  double p = 0;                    // of an Lp norm
+  double safe_magnitude = kNever;  // an x beyond it or its inverse needs `repair`
 
   // A loop's beats are its vectors, and for `gather` each tap of those.
   // `gather` and `finish` return whether the tile needs `repair` afterwards.
@@ -111,7 +120,7 @@ struct Reducer {
   void (*pass)(const Pass&, const Block&, const char* from, char* to) = nullptr;
   bool (*finish)(const Finish&, const Block&) = nullptr;
   void (*locate)(const Locate&, const Block&) = nullptr;
-  void (*repair)(const PoolProblem&, const Call&, const Box& windows) = nullptr;
+  void (*repair)(const PoolProblem&, const Reducer&, const Call&, const Box& windows) = nullptr;
 };
 
 template <SimdLevel>
@@ -122,7 +131,7 @@ template <SimdLevel>
 std::vector<Reducer> average_reducers(pyops_dtype dtype);
 
 // A window gives its element x the gradient dy * slope * sign(x) * abs(x)^(p - 1). Slopes are
-// float64.
+// as wide as the sums, and their launch takes a third operand for `report_out_of_range`.
 enum class LpResult : uint8_t { kNorm, kSlope };
 
 template <SimdLevel>

@@ -1,5 +1,6 @@
 #include "cpu/pool/repair.h"
 
+#include <atomic>
 #include <cmath>
 #include <limits>
 
@@ -22,24 +23,24 @@ void redo_where(const PoolProblem& problem, const Call& call, const Box& windows
   });
 }
 
-// Whether an element under the windows is neither zero nor infinite, and yet outside these bounds.
+// Whether an element under the windows is finite, and yet larger than `most`.
 template <class T>
-bool has_magnitude_outside(const PoolProblem& problem, const Call& call, const Box& windows,
-                           double least, double most) {
+bool has_magnitude_above(const PoolProblem& problem, const Call& call, const Box& windows,
+                         double most) {
   const auto* x = static_cast<const T*>(call.data[0]);
   bool found = false;
   for_each_element(input_shape(problem), cells_under(problem, windows),
                    [&](const Dims& /*at*/, int64_t position) {
                      const double magnitude = std::abs(static_cast<Wide<T>>(x[position]));
-                     found |= (magnitude < least || magnitude > most) && magnitude != 0 &&
-                              std::isfinite(magnitude);
+                     found |= magnitude > most && std::isfinite(magnitude);
                    });
   return found;
 }
 
 }  // namespace
 
-void restore_tied_bits(const PoolProblem& problem, const Call& call, const Box& windows) {
+void restore_tied_bits(const PoolProblem& problem, const Reducer& /*reducer*/, const Call& call,
+                       const Box& windows) {
   visit_float(problem.dtype, [&]<class T>(T) {
     redo_where<T>(
         problem, call, windows, [](Wide<T> value) { return value == 0 || std::isnan(value); },
@@ -50,12 +51,13 @@ void restore_tied_bits(const PoolProblem& problem, const Call& call, const Box& 
   });
 }
 
-void redo_overflowed_averages(const PoolProblem& problem, const Call& call, const Box& windows) {
+void redo_overflowed_averages(const PoolProblem& problem, const Reducer& /*reducer*/,
+                              const Call& call, const Box& windows) {
   visit_float(problem.dtype, [&]<class T>(T) {
     double safe = std::numeric_limits<Wide<T>>::max() / 2;
     for (const Axis& axis : problem.axis) safe /= static_cast<double>(axis.kernel);
     // Data with many NaNs or infinities of its own stays off the slow way.
-    if (!has_magnitude_outside<T>(problem, call, windows, 0, safe)) return;
+    if (!has_magnitude_above<T>(problem, call, windows, safe)) return;
     redo_where<T>(
         problem, call, windows, [](Wide<T> value) { return !std::isfinite(value); },
         [&](const T* plane, const Point& window, int64_t /*position*/) {
@@ -64,16 +66,29 @@ void redo_overflowed_averages(const PoolProblem& problem, const Call& call, cons
   });
 }
 
-void redo_norms_out_of_range(const PoolProblem& problem, const Call& call, const Box& windows) {
+void redo_norms_out_of_range(const PoolProblem& problem, const Reducer& reducer, const Call& call,
+                             const Box& windows) {
+  const double safe = reducer.safe_magnitude;
   visit_float(problem.dtype, [&]<class T>(T) {
-    const double safe = std::pow(kLargestPower, 1 / problem.p);
-    if (!has_magnitude_outside<T>(problem, call, windows, 1 / safe, safe)) return;
     redo_where<T>(
-        problem, call, windows, [](Wide<T> /*value*/) { return true; },
+        problem, call, windows, [&](Wide<T> norm) { return norm < 1 / safe || norm > safe; },
         [&](const T* plane, const Point& window, int64_t /*position*/) {
-          return lp_norm_of(problem, plane, window);
+          if (reducer.accumulator_bytes == sizeof(double))
+            return lp_norm_of(problem, plane, window);
+          // Sums in float32 are of squares, which float64 holds without scaling.
+          double sum = 0;
+          for_each_cell(problem, window, [&](int64_t cell) {
+            const double value = static_cast<Wide<T>>(plane[cell * problem.inner]);
+            sum += value * value;
+          });
+          return static_cast<T>(static_cast<Wide<T>>(std::sqrt(sum)));
         });
   });
+}
+
+void report_out_of_range(const PoolProblem& /*problem*/, const Reducer& /*reducer*/,
+                         const Call& call, const Box& /*windows*/) {
+  *static_cast<std::atomic<bool>*>(call.data[2]) = true;
 }
 
 }  // namespace pyops::cpu::pool

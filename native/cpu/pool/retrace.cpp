@@ -3,7 +3,7 @@
 #include <cstring>
 
 #include "common/dtype.h"
-#include "cpu/pool/prefetcher.h"
+#include "cpu/pool/tile_loop.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
 #include "cpu/threads.h"
@@ -79,25 +79,23 @@ class RetraceWorker {
   }
 
   void run(int64_t begin, int64_t end) {
-    Box tile = plan_.grid.at(begin);
-    for (int64_t number = begin; number < end; ++number) {
-      const Box next = plan_.grid.after(tile);
-      prefetcher_.start_tile();
-      if (plan_.moved_bytes >= kLeastPrefetchedBytes && number + 1 < end) prefetch(next);
-      const Box windows = windows_over(problem_, tile);
-      choose(windows);
-      route(windows, tile);
-      tile = next;
-    }
+    loop_.run(
+        plan_.grid, {begin, end}, plan_.moved_bytes,
+        [&](Prefetcher& prefetcher, const Box& tile) { prefetch(prefetcher, tile); },
+        [&](const Box& tile) {
+          const Box windows = windows_over(problem_, tile);
+          choose(windows);
+          route(windows, tile);
+        });
   }
 
  private:
-  void prefetch(const Box& tile) {
+  void prefetch(Prefetcher& prefetcher, const Box& tile) const {
     const int bytes = bytes_of(problem_.dtype);
     const Box windows = windows_over(problem_, tile);
-    prefetcher_.add(call_.data[0], bytes, input_shape(problem_), cells_under(problem_, windows));
-    prefetcher_.add(call_.data[1], bytes, output_shape(problem_), windows);
-    prefetcher_.add(call_.data[2], bytes, input_shape(problem_), tile);
+    prefetcher.add(call_.data[0], bytes, input_shape(problem_), cells_under(problem_, windows));
+    prefetcher.add(call_.data[1], bytes, output_shape(problem_), windows);
+    prefetcher.add(call_.data[2], bytes, input_shape(problem_), tile);
   }
 
   void choose(const Box& windows) {
@@ -146,7 +144,7 @@ class RetraceWorker {
   Leg leg(int a, int64_t begin, int64_t end) {
     const Axis& axis = problem_.axis[a];
     return {axis.kernel, axis.dilation * layout_.pitch[dim_of(a)], begin, end,
-            prefetcher_.take(vectors_in(end - begin, lanes_))};
+            loop_.take(vectors_in(end - begin, lanes_))};
   }
 
   uint8_t* winners(int axis) {
@@ -158,12 +156,7 @@ class RetraceWorker {
   // Between a box of an operand and its place in scratch.
   template <class Body>
   void for_each_block(const Dims& shape, const Box& box, int64_t place, const Body& body) {
-    const Dims pitch = dense_pitches(shape);
-    const Walk walk({place, dot(box.first, pitch)}, box.count, layout_.pitch, pitch);
-    walk.for_each_block(kFinishedSums, [&](Block& block) {
-      block.ahead = prefetcher_.take(block.vectors(lanes_));
-      body(block);
-    });
+    loop_.transfer(shape, box, place, layout_.pitch, lanes_, body);
   }
 
   alignas(64) std::array<uint32_t, kScratchBytes / sizeof(uint32_t)> scratch_;
@@ -174,7 +167,7 @@ class RetraceWorker {
   const Call& call_;
   uint32_t* cells_;
   int lanes_ = 0;  // of the loops now running
-  Prefetcher prefetcher_;
+  TileLoop loop_;
 };
 
 Estimate estimate(const PoolProblem& problem, int lanes, const Dims& tile) {

@@ -185,10 +185,10 @@ void scatter(const ScatterPlan& plan, const Call& call) {
 }  // namespace
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
-  auto planned = plan_scatter(problem, adder);
-  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
-  return Launch{[plan = std::get<ScatterPlan>(std::move(planned))](const Call& call) {
-    scatter(plan, call);
+  std::optional<ScatterPlan> plan = plan_scatter(with_whole_axes_merged(problem), adder);
+  if (plan) return Launch{[plan = *std::move(plan)](const Call& call) { scatter(plan, call); }};
+  return Launch{[problem, overlap = adder.overlap](const Call& call) {
+    scatter_anywhere(problem, call, overlap);
   }};
 }
 

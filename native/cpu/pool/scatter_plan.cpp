@@ -100,11 +100,9 @@ void plan_aim(ScatterPlan& plan) {
 
 }  // namespace
 
-std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, const Adder& adder) {
+std::optional<ScatterPlan> plan_scatter(const PoolProblem& problem, const Adder& adder) {
   for (const Axis& axis : problem.axis) {
-    if (problem.compact() && axis.extent() >= kLargestOffset) {
-      return Refusal{"a window spans 2^30 cells or more"};
-    }
+    if (problem.compact() && axis.extent() >= kLargestOffset) return std::nullopt;
   }
   const int64_t ring = lesser(problem.axis[0].extent(), problem.axis[0].input);
   Dims slice = input_shape(problem);
@@ -112,7 +110,7 @@ std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, cons
   const auto choice = cheapest_tile(slice, 64 / bytes_of(problem.dtype), [&](const Dims& tile) {
     return estimate(problem, adder.sum_bytes, ring, tile);
   });
-  if (!choice) return Refusal{"one window is deeper than a tile"};
+  if (!choice) return std::nullopt;
 
   ScatterPlan plan;
   plan.problem = problem;

@@ -27,6 +27,7 @@ struct ScatterPlan {
   bool streams = false;
 };
 
-std::variant<ScatterPlan, Refusal> plan_scatter(const PoolProblem& problem, const Adder& adder);
+// None if a window is deeper than a tile, or spans 2^30 cells.
+std::optional<ScatterPlan> plan_scatter(const PoolProblem& problem, const Adder& adder);
 
 }  // namespace pyops::cpu::pool

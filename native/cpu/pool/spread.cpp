@@ -2,15 +2,57 @@
 
 #include <utility>
 
-#include "common/dtype.h"
-#include "cpu/pool/prefetcher.h"
 #include "cpu/pool/spread_plan.h"
-#include "cpu/pool/tuning.h"
+#include "cpu/pool/stages.h"
+#include "cpu/pool/tile_loop.h"
 #include "cpu/pool/windows.h"
 #include "cpu/threads.h"
 
 namespace pyops::cpu::pool {
 namespace {
+
+// Does without a recipe: each window adds its share to its cells.
+template <class Sum>
+void expand_by_windows(const PoolProblem& problem, const Axis& axis, int64_t first_window,
+                       int64_t first_cell, const Expand job) {
+  const auto* from = static_cast<const Sum*>(job.from);
+  auto* to = static_cast<Sum*>(job.to);
+  std::fill_n(to, job.lines * job.cells * job.item, Sum{});
+  const int64_t dilation = axis.dilation;
+  const auto add = [&](int64_t window, Range<int64_t> cells, Sum weight) {
+    for (int64_t line = 0; line < job.lines; ++line) {
+      const Sum* shares = from + (line * job.windows + window) * job.item;
+      Sum* sums = to + line * job.cells * job.item;
+      if (job.item == 1) {
+        const Sum share = *shares * weight;
+        for (int64_t cell = cells.begin; cell < cells.end; cell += dilation) sums[cell] += share;
+        continue;
+      }
+      for (int64_t cell = cells.begin; cell < cells.end; cell += dilation) {
+        for (int64_t i = 0; i < job.item; ++i) sums[cell * job.item + i] += shares[i] * weight;
+      }
+    }
+  };
+  const int64_t origin = job.windows > 0 ? axis.start(first_window) - first_cell : 0;
+  if (axis.adaptive) {
+    const std::array weights{weight_of(problem, axis, axis.kernel),
+                             weight_of(problem, axis, greater<int64_t>(axis.kernel - 1, 1))};
+    AdaptiveSteps steps(axis, first_window);
+    for (int64_t window = 0; window < job.windows; ++window) {
+      const auto [begin, end] = steps.next();
+      add(window, {greater<int64_t>(origin + begin, 0), lesser(origin + end, job.cells)},
+          static_cast<Sum>(weights[axis.kernel - (end - begin)]));
+    }
+    return;
+  }
+  for (int64_t window = 0; window < job.windows; ++window) {
+    const int64_t start = origin + window * axis.stride;
+    const auto taps = axis.taps_within(first_window + window, first_cell, first_cell + job.cells);
+    const int64_t divisor = axis.divisor(first_window + window, problem.count_include_pad);
+    add(window, {start + taps.begin * dilation, start + taps.end * dilation},
+        static_cast<Sum>(weight_of(problem, axis, divisor)));
+  }
+}
 
 // One thread's share of a run.
 class SpreadWorker {
@@ -20,29 +62,25 @@ class SpreadWorker {
       : plan_(plan),
         problem_(plan.problem),
         spreader_(plan.spreader),
-        job_{operands, nullptr, plan.divisor, problem_.p, plan.streams} {}
+        job_{operands, nullptr, plan.divisor, problem_.p, spreader_.safe_magnitude, plan.streams} {}
 
   void run(int64_t begin, int64_t end) {
-    Box tile = plan_.grid.at(begin);
-    for (int64_t number = begin; number < end; ++number) {
-      const Box next = plan_.grid.after(tile);
-      prefetcher_.start_tile();
-      if (plan_.moved_bytes >= kLeastPrefetchedBytes && number + 1 < end) prefetch(next);
-      spread(tile);
-      tile = next;
-    }
+    loop_.run(
+        plan_.grid, {begin, end}, plan_.moved_bytes,
+        [&](Prefetcher& prefetcher, const Box& tile) { prefetch(prefetcher, tile); },
+        [&](const Box& tile) { spread(tile); });
     if (plan_.streams) spreader_.end_streams();
   }
 
  private:
-  void prefetch(const Box& tile) {
-    const int bytes = bytes_of(problem_.dtype);
+  void prefetch(Prefetcher& prefetcher, const Box& tile) const {
     const SpreadOperands& operands = job_.operands;
     const Box windows = windows_over(problem_, tile);
-    prefetcher_.add(operands.dy, bytes, output_shape(problem_), windows);
-    prefetcher_.add(operands.slopes, sizeof(double), output_shape(problem_), windows);
-    prefetcher_.add(operands.x, bytes, input_shape(problem_), tile);
-    if (!plan_.streams) prefetcher_.add(operands.dx, bytes, input_shape(problem_), tile);
+    prefetcher.add(operands.dy, spreader_.dy_bytes, output_shape(problem_), windows);
+    prefetcher.add(operands.slopes, spreader_.sum_bytes, output_shape(problem_), windows);
+    prefetcher.add(operands.x, spreader_.dx_bytes, input_shape(problem_), tile);
+    if (!plan_.streams)
+      prefetcher.add(operands.dx, spreader_.dx_bytes, input_shape(problem_), tile);
   }
 
   void spread(const Box& tile) {
@@ -51,29 +89,39 @@ class SpreadWorker {
     void* spare = scratch_.data() + plan_.buffer_bytes;
     if (product(windows.count) > 0) transfer(spreader_.load, output_shape(problem_), windows);
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
-      const AxisRecipes& axis = plan_.axes[a];
-      if (axis.recipes.empty()) continue;
-      const int dim = dim_of(a);
-      const Recipe& recipe = axis.recipes[axis.of_tile[tile.first[dim] / plan_.tile[dim]]];
-      const int64_t lines = product(windows.count, 0, dim);
-      const int64_t item = product(tile.count, dim + 1);
-      const int64_t vectors = lines * std::ssize(recipe.term_counts) *
-                              vectors_in(item * spreader_.sum_bytes, spreader_.vector_bytes);
-      spreader_.expand({&recipe, job_.sums, spare, lines, windows.count[dim], tile.count[dim], item,
-                        prefetcher_.take(vectors)});
+      if (!plan_.axes[a].needs_pass) continue;
+      expand(a, windows, tile, spare);
       std::swap(job_.sums, spare);
     }
     transfer(spreader_.finish, input_shape(problem_), tile);
   }
 
+  void expand(int a, const Box& windows, const Box& tile, void* to) {
+    const int dim = dim_of(a);
+    Expand job{nullptr,
+               job_.sums,
+               to,
+               product(windows.count, 0, dim),
+               windows.count[dim],
+               tile.count[dim],
+               product(tile.count, dim + 1),
+               Lookahead()};
+    const AxisRecipes& axis = plan_.axes[a];
+    if (axis.recipes.empty()) {
+      const auto by_windows = spreader_.sum_bytes == sizeof(float) ? expand_by_windows<float>
+                                                                   : expand_by_windows<double>;
+      return by_windows(problem_, problem_.axis[a], windows.first[dim], tile.first[dim], job);
+    }
+    job.recipe = &axis.recipes[axis.of_tile[tile.first[dim] / plan_.tile[dim]]];
+    job.ahead = loop_.take(job.lines * ceil_div(job.cells, job.recipe->cells_per_step) *
+                           vectors_in(job.item * spreader_.sum_bytes, spreader_.vector_bytes));
+    spreader_.expand(job);
+  }
+
   // Between a box of an operand and dense sums.
   void transfer(void (*loop)(const Transfer&, const Block&), const Dims& shape, const Box& box) {
-    const Dims pitch = dense_pitches(shape);
-    const Walk walk({0, dot(box.first, pitch)}, box.count, dense_pitches(box.count), pitch);
-    walk.for_each_block(kFinishedSums, [&](Block& block) {
-      block.ahead = prefetcher_.take(block.vectors(spreader_.transferred_lanes));
-      loop(job_, block);
-    });
+    loop_.transfer(shape, box, 0, dense_pitches(box.count), spreader_.transferred_lanes,
+                   [&](const Block& block) { loop(job_, block); });
   }
 
   alignas(64) std::array<char, kScratchBytes> scratch_;
@@ -81,41 +129,44 @@ class SpreadWorker {
   const PoolProblem& problem_;
   const Spreader& spreader_;
   Transfer job_;
-  Prefetcher prefetcher_;
+  TileLoop loop_;
 };
 
-void spread(const SpreadPlan& plan, const SpreadOperands& operands, int threads) {
-  parallel_for(threads, plan.grid.size(), plan.moved_bytes,
-               [&](int64_t begin, int64_t end) { SpreadWorker(plan, operands).run(begin, end); });
+// Of the Lp gradient's further operands, the first stage reads the slopes and the last one x.
+PreparedStage prepare_stage(const PoolProblem& problem, const std::vector<Spreader>& spreaders,
+                            bool is_first, bool is_last) {
+  auto planned = plan_spread(problem, spreaders);
+  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
+  const double cycles = std::get<SpreadPlan>(planned).cycles;
+  auto run = [plan = std::get<SpreadPlan>(std::move(planned)), is_first,
+              is_last](const Call& call) {
+    SpreadOperands operands{call.data[0], call.data[1]};
+    if (plan.problem.reduction == Reduction::kLp) {
+      operands.x = is_last ? call.data[2] : nullptr;
+      operands.slopes = is_first ? call.data[3] : nullptr;
+      operands.out_of_range = static_cast<std::atomic<bool>*>(call.data[4]);
+    }
+    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
+                 [&](int64_t begin, int64_t end) { SpreadWorker(plan, operands).run(begin, end); });
+  };
+  return Stage{{std::move(run)}, cycles};
 }
 
 }  // namespace
 
-Prepared prepare_average_gradient(const PoolProblem& problem,
-                                  const std::vector<Spreader>& spreaders) {
-  auto planned = plan_spread(problem, spreaders);
-  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
-  return Launch{[plan = std::get<SpreadPlan>(std::move(planned))](const Call& call) {
-    spread(plan, {call.data[0], call.data[1]}, call.threads);
-  }};
-}
-
-Prepared prepare_lp_gradient(const PoolProblem& problem, const Launch& slopes,
-                             const std::vector<Spreader>& spreaders) {
-  auto planned = plan_spread(problem, spreaders);
-  if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
-  const int64_t scratch_bytes = round_up(slopes.workspace_bytes, kWorkspaceAlignment);
-  auto run = [plan = std::get<SpreadPlan>(std::move(planned)), slopes,
-              scratch_bytes](const Call& call) {
-    void* found = static_cast<char*>(call.workspace) + scratch_bytes;
-    const std::array<void*, 2> data{call.data[0], found};
-    Call first_step = call;
-    first_step.data = data.data();
-    slopes.run(first_step);
-    spread(plan, {call.data[1], call.data[2], call.data[0], static_cast<const double*>(found)},
-           call.threads);
+Prepared prepare_spread(const PoolProblem& problem, const std::vector<Spreader>& spreaders,
+                        const Spreader& between_stages) {
+  const Spreader& widest = spreaders.back();
+  const auto prepare = [&](const PoolProblem& stage, bool is_first, bool is_last) {
+    if (is_first && is_last) return prepare_stage(stage, spreaders, is_first, is_last);
+    Spreader spreader = is_first ? widest : between_stages;
+    const Spreader& finisher = is_last ? widest : between_stages;
+    spreader.finish = finisher.finish;
+    spreader.dx_bytes = finisher.dx_bytes;
+    return prepare_stage(stage, {spreader}, is_first, is_last);
   };
-  return Launch{std::move(run), scratch_bytes + problem.output_count() * int64_t{sizeof(double)}};
+  return prepare_stages(problem, problem.reduction == Reduction::kLp ? kMostStageOperands : 2,
+                        {prepare, widest.sum_bytes == sizeof(double) ? widest.sum_bytes : 0, true});
 }
 
 }  // namespace pyops::cpu::pool

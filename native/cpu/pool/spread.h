@@ -5,11 +5,9 @@
 
 namespace pyops::cpu::pool {
 
-Prepared prepare_average_gradient(const PoolProblem& problem,
-                                  const std::vector<Spreader>& spreaders);
-
-// `slopes` is a forward launch that gives each window's LpResult::kSlope.
-Prepared prepare_lp_gradient(const PoolProblem& problem, const Launch& slopes,
-                             const std::vector<Spreader>& spreaders);
+// The operands are those of SpreadOperands, in order. `between_stages` is the spreader of float64
+// averages.
+Prepared prepare_spread(const PoolProblem& problem, const std::vector<Spreader>& spreaders,
+                        const Spreader& between_stages);
 
 }  // namespace pyops::cpu::pool

@@ -4,7 +4,6 @@
 #include <cstring>
 #include <map>
 
-#include "common/dtype.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
 
@@ -15,10 +14,6 @@ constexpr int64_t kOverrunBytes = 128;
 
 bool needs_pass(const Axis& axis) { return axis.kernel > 1 || axis.input != axis.output; }
 
-int64_t whole_divisor(const PoolProblem& problem, const Axis& axis) {
-  return problem.count_include_pad ? axis.kernel : lesser(axis.kernel, axis.input);
-}
-
 // Shuffles take a vector's sources from one vector, so windows mustn't outnumber cells.
 int64_t cells_per_step(const SpreadPlan& plan, int a, const Dims& tile) {
   const Axis& axis = plan.problem.axis[a];
@@ -26,7 +21,10 @@ int64_t cells_per_step(const SpreadPlan& plan, int a, const Dims& tile) {
                         tile[kChannel] == plan.problem.inner &&
                         !(axis.adaptive && axis.output > axis.input);
   const int64_t item_bytes = tile[kChannel] * plan.spreader.sum_bytes;
-  return shuffles ? greater<int64_t>(plan.spreader.vector_bytes / item_bytes, 1) : 1;
+  const int64_t most = shuffles ? greater<int64_t>(plan.spreader.vector_bytes / item_bytes, 1) : 1;
+  // Steps of whole strides repeat.
+  const int64_t spare = axis.adaptive || tile[kColumn] <= most ? 0 : most % axis.stride;
+  return 4 * spare <= most ? most - spare : most;
 }
 
 Dims most_windows(const PoolProblem& problem, Dims tile) {
@@ -67,12 +65,15 @@ Estimate estimate(const SpreadPlan& plan, const Dims& tile) {
       const double steps = real(ceil_div(tile[dim], cells_per_step(plan, a, tile)));
       const double vectors = real(ceil_div<int64_t>(product(tile, dim + 1), lanes));
       const double terms = real(most_windows_over(problem.axis[a], 1));
-      cycles += steps * (cost::kSpreadStep +
+      const Axis& axis = problem.axis[a];
+      const bool repeats =
+          !axis.adaptive && (axis.output == 1 || cells_per_step(plan, a, tile) % axis.stride == 0);
+      cycles += steps * ((repeats ? 0 : cost::kSpreadStep) +
                          lines * (cost::kRun + vectors * (terms * cost::kScratchTap + store)));
     }
     lines /= real(windows[dim - 1]);
   }
-  const int bytes = bytes_of(problem.dtype);
+  const int bytes = plan.spreader.dx_bytes;
   cycles += loaded / lanes * store + cost::of_traffic((loaded + real(product(tile))) * bytes) +
             cost::of_runs(tile, input_shape(problem), bytes);
   return {cycles, scratch_bytes <= kScratchBytes};
@@ -111,7 +112,7 @@ class RecipeWriter {
     Recipe recipe;
     recipe.cells_per_step = step_;
     for (int64_t cell = cells_.begin; cell < cells_.end; cell += step_) {
-      const size_t before = recipe.terms.size();
+      const int64_t before = std::ssize(recipe.terms);
       if (step_ > 1) {
         add_shuffled_terms(recipe, {cell, lesser(cell + step_, cells_.end)});
       } else {
@@ -119,7 +120,7 @@ class RecipeWriter {
           recipe.terms.push_back({window - windows_.begin, weight(window)});
         });
       }
-      recipe.term_counts.push_back(static_cast<int32_t>(recipe.terms.size() - before));
+      add_step(recipe, std::ssize(recipe.terms) - before, cell + step_ <= cells_.end);
     }
     return recipe;
   }
@@ -130,9 +131,32 @@ class RecipeWriter {
   }
 
   [[nodiscard]] double weight(int64_t window) const {
-    if (plan_.problem.reduction != Reduction::kAverage) return 1;
-    return static_cast<double>(whole_divisor(plan_.problem, axis_)) /
-           static_cast<double>(divisor(window));
+    return weight_of(plan_.problem, axis_, divisor(window));
+  }
+
+  // Adds the last `terms` as a step, or as a repeat of the one before.
+  static void add_step(Recipe& recipe, int64_t terms, bool is_whole) {
+    if (is_whole && !recipe.steps.empty() && recipe.steps.back().terms == terms) {
+      Recipe::Steps& before = recipe.steps.back();
+      const int64_t first = std::ssize(recipe.terms) - terms;
+      const auto shift = [&](int64_t n) {
+        return recipe.terms[n].window - recipe.terms[n - terms].window;
+      };
+      const int64_t advance = before.count > 1 || terms == 0 ? before.advance : shift(first);
+      bool repeats = true;
+      for (int64_t n = first; n < first + terms && repeats; ++n) {
+        repeats = shift(n) == advance * before.count &&
+                  recipe.terms[n].weight == recipe.terms[n - terms].weight &&
+                  (recipe.shuffles.empty() || recipe.shuffles[n] == recipe.shuffles[n - terms]);
+      }
+      if (repeats) {
+        before = {terms, before.count + 1, advance};
+        recipe.terms.resize(first);
+        if (!recipe.shuffles.empty()) recipe.shuffles.resize(first);
+        return;
+      }
+    }
+    recipe.steps.push_back({terms, 1, 0});
   }
 
   // Those with a tap on the cell.
@@ -195,6 +219,9 @@ bool plan_recipes(SpreadPlan& plan, int a) {
   const Axis& axis = plan.problem.axis[a];
   const int64_t length = plan.tile[dim_of(a)];
   if (axis.input / length > kMostRecipeTiles) return false;
+  // No two tiles of an adaptive axis need be alike.
+  if (axis.adaptive && RecipeWriter(plan, a, {0, axis.input}).term_count() > kMostRecipeTerms)
+    return false;
   AxisRecipes& planned = plan.axes[a];
   std::map<std::array<int64_t, 7>, int32_t> known;
   double terms = 0;
@@ -202,9 +229,10 @@ bool plan_recipes(SpreadPlan& plan, int a) {
     const RecipeWriter writer(plan, a, {first, lesser(first + length, axis.input)});
     const auto [entry, is_new] = known.emplace(writer.key(), known.size());
     if (is_new) {
-      terms += writer.term_count();
-      if (terms > kMostRecipeTerms) return false;
+      if (terms + writer.term_count() > kMostRecipeTerms) return false;
       planned.recipes.push_back(writer.write());
+      terms += static_cast<double>(planned.recipes.back().terms.size() +
+                                   planned.recipes.back().steps.size());
     }
     planned.of_tile.push_back(entry->second);
   }
@@ -221,7 +249,8 @@ std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& given,
   for (const Axis& axis : problem.axis) {
     // A weight is rounded, and so is its product.
     chain += lesser(most_windows_over(axis, 1), kScratchBytes) + 1;
-    plan.divisor *= static_cast<double>(whole_divisor(problem, axis));
+    if (problem.reduction == Reduction::kAverage)
+      plan.divisor *= static_cast<double>(whole_divisor(problem, axis));
   }
   const auto spreader = std::ranges::find_if(spreaders, [&](const Spreader& candidate) {
     return chain <= candidate.longest_chain &&
@@ -230,11 +259,12 @@ std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& given,
   if (spreader == spreaders.end()) return Refusal{"its sums are too narrow"};
   plan.spreader = *spreader;
 
-  const int bytes = bytes_of(problem.dtype);
+  const int bytes = spreader->dx_bytes;
   const auto choice = cheapest_tile(input_shape(problem), 64 / bytes,
                                     [&](const Dims& tile) { return estimate(plan, tile); });
   if (!choice) return Refusal{"the windows over one cell are more than a tile holds"};
   plan.tile = choice->tile;
+  plan.cycles = choice->cycles;
   for (int a = 0; a < kSpatialAxes; ++a) {
     const Axis& axis = problem.axis[a];
     // Tiles of whole strides share their recipe.
@@ -242,11 +272,14 @@ std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& given,
     if (length < axis.input && length >= kLeastStridesPerTile * axis.stride) {
       length -= length % axis.stride;
     }
-    if (needs_pass(axis) && !plan_recipes(plan, a)) return Refusal{"its tables would be too long"};
+    plan.axes[a].needs_pass = needs_pass(axis);
+    if (needs_pass(axis) && !plan_recipes(plan, a)) plan.axes[a] = {true, {}, {}};
   }
   plan.grid = TileGrid(input_shape(problem), plan.tile, TileGrid::kMemoryOrder);
   plan.buffer_bytes = buffer_bytes(plan, plan.tile);
-  plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes;
+  const int64_t sweeps = problem.reduction == Reduction::kLp ? 2 : 1;
+  plan.moved_bytes =
+      sweeps * problem.input_count() * bytes + problem.output_count() * spreader->dy_bytes;
   plan.streams =
       should_stream(plan.moved_bytes, run_length(plan.tile, input_shape(problem)) * bytes);
   return plan;

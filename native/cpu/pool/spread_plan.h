@@ -8,8 +8,10 @@
 
 namespace pyops::cpu::pool {
 
-// Tiles that lie alike under their windows share a recipe. An axis that needs no pass has none.
+// Tiles that lie alike under their windows share a recipe. An axis whose recipes would be too long
+// has none, and is expanded one window at a time.
 struct AxisRecipes {
+  bool needs_pass = false;
   std::vector<Recipe> recipes;
   std::vector<int32_t> of_tile;
 };
@@ -24,7 +26,19 @@ struct SpreadPlan {
   double divisor = 1;        // of a whole window; recipes make up for the shorter ones
   int64_t moved_bytes = 0;
   bool streams = false;
+  double cycles = 0;  // as estimated
 };
+
+// What an axis contributes to the divisor of a whole window.
+inline int64_t whole_divisor(const PoolProblem& problem, const Axis& axis) {
+  return problem.count_include_pad ? axis.kernel : lesser(axis.kernel, axis.input);
+}
+
+// Makes up for a window whose divisor along the axis is smaller.
+inline double weight_of(const PoolProblem& problem, const Axis& axis, int64_t divisor) {
+  if (problem.reduction != Reduction::kAverage) return 1;
+  return static_cast<double>(whole_divisor(problem, axis)) / static_cast<double>(divisor);
+}
 
 std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& problem,
                                               const std::vector<Spreader>& spreaders);

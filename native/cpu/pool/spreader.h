@@ -1,6 +1,7 @@
 // What the spreading traversal needs for a dtype: vector loops, compiled per SIMD level.
 #pragma once
 
+#include <atomic>
 #include <vector>
 
 #include "cpu/pool/walk.h"
@@ -21,10 +22,19 @@ struct Recipe {
     static constexpr int32_t kZero = -1;
     std::array<int32_t, 16> words;
     std::array<char, 64> weights;  // one sum for each lane
+
+    bool operator==(const Shuffle&) const = default;
+  };
+
+  // Steps in a row that differ only in their windows.
+  struct Steps {
+    int64_t terms;
+    int64_t count;
+    int64_t advance;  // in windows, from one to the next
   };
 
   int64_t cells_per_step = 1;
-  std::vector<int32_t> term_counts;  // of each step
+  std::vector<Steps> steps;
   std::vector<Term> terms;
   std::vector<Shuffle> shuffles;  // one for each term, or none
 };
@@ -46,7 +56,8 @@ struct SpreadOperands {
   void* dx;
   // For Lp only:
   const void* x = nullptr;
-  const double* slopes = nullptr;
+  const void* slopes = nullptr;  // as wide as the sums; null if all are 1
+  std::atomic<bool>* out_of_range = nullptr;
 };
 
 // Moves dy into sums, or sums into dx.
@@ -55,6 +66,7 @@ struct Transfer {
   void* sums;
   double divisor;  // of dy
   double p;
+  double safe_magnitude;
   bool streams;
 };
 
@@ -69,6 +81,9 @@ struct Spreader {
   void (*expand)(const Expand&) = nullptr;
   void (*finish)(const Transfer&, const Block&) = nullptr;
   void (*end_streams)() = nullptr;
+  int dy_bytes = 0;
+  int dx_bytes = 0;
+  double safe_magnitude = kNever;  // a dy beyond it or its inverse is reported as out of range
 };
 
 // The fastest first.

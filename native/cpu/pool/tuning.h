@@ -13,21 +13,26 @@ inline constexpr int64_t kMostGatheredTaps = 1024;
 // Longer maxima with overlap are built from shorter ones, this many at a time.
 inline constexpr int64_t kMostDirectTaps = 7;
 inline constexpr int64_t kTapsPerRound = 4;
-// Rows of a window this long, and overlapping little, are folded, since a pass would reduce them
-// one element at a time.
-inline constexpr int64_t kLeastFoldedColumns = 384;
+// Smaller windows never gain by folding.
+inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
 inline constexpr int64_t kFoldBytes = 1024;
 inline constexpr int64_t kFoldedChunks = 8;
+inline constexpr int64_t kMostFoldedChannels = 4096;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.
 inline constexpr int64_t kFoldedPieces = 256;
 inline constexpr int64_t kLeastPieceBytes = 256 << 10;
 // Between shorter rows, padding is cleared faster by clearing the rows too.
 inline constexpr int64_t kLongestClearedRowBytes = 256;
-// A longer table of divisors would crowd scratch out of L1.
-inline constexpr int64_t kLongestDivisorTable = 2048;
+// A longer table of divisors or cells would crowd scratch out of L1.
+inline constexpr int64_t kLongestTable = 2048;
+// A table for a smaller plane is repeated, so that a loop runs on from plane to plane.
+inline constexpr int64_t kShortestTable = 512;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
+
+// With fewer windows over a cell, tiles always beat a launch for each axis.
+inline constexpr double kLeastStagedOverlap = 256;
 
 // Bounds a plan's tables for spreading along one axis, at about 18 MiB.
 inline constexpr double kMostRecipeTerms = 1 << 17;
@@ -69,7 +74,7 @@ inline constexpr int64_t kFinishedSums = 2048;
 namespace cost {
 
 inline constexpr double kTile = 400;  // finding a tile's bounds and starting its loops
-inline constexpr double kPart = 100;  // listing the taps of an adaptive window
+inline constexpr double kPart = 200;  // starting the loops for an adaptive window
 inline constexpr double kRun = 2;     // starting the loop over a contiguous run
 inline constexpr double kSeek = 30;   // a jump to another part of an operand
 // The start of each run is prefetched in a burst, which doesn't overlap with computing.
@@ -79,6 +84,13 @@ inline constexpr double kOperandByte = 0.03;  // bringing a byte from L2
 inline constexpr double kGatheredTap = 1.8;   // loading and encoding a vector of x
 inline constexpr double kScratchTap = 0.8;    // loading a vector of scratch, seldom aligned
 inline constexpr double kStore = 1;
+inline constexpr double kWorkspaceByte = 0.6;  // faulted in, written and read back
+inline constexpr double kSpan = 1.5;           // looking up an adaptive window
+inline constexpr double kListedWindow = 4;
+inline constexpr double kHalvedWindow = 4;
+inline constexpr double kHalvedVector = 1.2;
+inline constexpr double kFoldedWindow = 500;
+inline constexpr double kFoldedChunk = 20;
 inline constexpr double kScatteredWindow = 2;
 inline constexpr double kSpreadTile = 1000;  // it starts more loops than other tiles
 inline constexpr double kSpreadStep = 15;    // loading the terms of a step
@@ -99,11 +111,13 @@ inline double of_traffic(double bytes) {
   return (bytes + greater(bytes - kMostTraffic, 0.0)) * kOperandByte;
 }
 
+// Reaching a contiguous run of an operand.
+inline double of_run(double bytes) { return kSeek + lesser(bytes, kBurstRunBytes) * kBurstByte; }
+
 // Reaching the runs in a box of a dense array.
 inline double of_runs(const Dims& box, const Dims& shape, int element_bytes) {
-  const double run_bytes = static_cast<double>(run_length(box, shape)) * element_bytes;
   return static_cast<double>(run_count(box, shape)) *
-         (kSeek + lesser(run_bytes, kBurstRunBytes) * kBurstByte);
+         of_run(static_cast<double>(run_length(box, shape)) * element_bytes);
 }
 
 }  // namespace cost

@@ -12,6 +12,8 @@ struct Place {
   int64_t table = 0;
   int64_t cell = 0;  // not an array: the index that a row's positions count from
 
+  bool operator==(const Place&) const = default;
+
   [[nodiscard]] PYOPS_HD Place moved(const Place& pitch, int64_t steps = 1) const {
     return {scratch + steps * pitch.scratch, operand + steps * pitch.operand,
             table + steps * pitch.table, cell + steps * pitch.cell};
@@ -72,12 +74,15 @@ class Walk {
     }
   }
 
-  // Adds a loop round those so far, or lengthens the run if it continues it.
+  // Adds a loop round those so far, or lengthens the run or the loop that it continues.
   void repeat(const Loop& loop) {
     if (loop.count == 1) return;
     const Place& pitch = loop.pitch;
     if (depth_ == 0 && pitch.scratch == run_ && pitch.operand == run_ && pitch.table == run_) {
       run_ *= loop.count;
+    } else if (Loop& last = loops_[greater(depth_ - 1, 0)];
+               depth_ > 0 && pitch == Place{}.moved(last.pitch, last.count)) {
+      last.count *= loop.count;
     } else {
       loops_[depth_++] = loop;
     }

@@ -8,7 +8,11 @@
 namespace pyops::cpu::pool {
 
 // The cells from the first tap of one window to the last of `windows` later ones, padding included.
+// Adaptive windows span at most this many.
 inline int64_t span_of(const Axis& axis, int64_t windows) {
+  if (axis.adaptive) {
+    return lesser(floor_of_ratio(windows, axis.input, axis.output) + 2, axis.input);
+  }
   return (windows - 1) * axis.stride + axis.extent();
 }
 
@@ -18,6 +22,34 @@ inline int64_t most_windows_over(const Axis& axis, int64_t cells) {
                               : ceil_div(cells + axis.extent() - 1, axis.stride),
                 axis.output);
 }
+
+// Goes through adaptive windows without dividing. Cells count from the first window's start.
+class AdaptiveSteps {
+ public:
+  AdaptiveSteps(const Axis& axis, int64_t first)
+      : windows_(axis.output),
+        whole_step_(axis.input / axis.output),
+        part_step_(axis.input % axis.output),
+        part_(static_cast<int64_t>(static_cast<uint64_t>(first) * axis.input -
+                                   static_cast<uint64_t>(axis.start(first)) * axis.output)) {}
+
+  Range<int64_t> next() {
+    const int64_t begin = start_;
+    part_ += part_step_;
+    // In masks, since a branch would often be mispredicted.
+    const int64_t carries = (windows_ - 1 - part_) >> 63;
+    part_ -= windows_ & carries;
+    start_ += whole_step_ - carries;
+    return {begin, start_ + (part_ > 0 ? 1 : 0)};
+  }
+
+ private:
+  int64_t windows_;
+  int64_t whole_step_;
+  int64_t part_step_;  // parts are of a cell, and `windows_` make a whole one
+  int64_t part_;
+  int64_t start_ = 0;
+};
 
 // The same problem, with the last axes made one where a single window is just all of each.
 inline PoolProblem with_whole_axes_merged(PoolProblem problem) {

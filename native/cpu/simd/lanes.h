@@ -1,10 +1,6 @@
 // Moving and converting the lanes of vectors.
 #pragma once
 
-#ifdef __aarch64__
-#include <arm_neon.h>
-#endif
-
 #include "common/dtype.h"
 #include "cpu/simd/vector.h"
 
@@ -78,6 +74,16 @@ PYOPS_INLINE V alternate_lanes(V a, V b) {
   return shuffle<kLanesOf<V>, [](int i) { return 2 * i + kParity; }>(a, b);
 }
 
+// The same for pieces of `kBytes`.
+template <int kParity, int kBytes, class V>
+PYOPS_INLINE V alternate_pieces(V a, V b) {
+  using Lane = Unsigned<lesser(kBytes, 8)>;
+  constexpr int kWidth = kBytes / sizeof(Lane);
+  constexpr auto kSource = [](int i) { return (i / kWidth * 2 + kParity) * kWidth + i % kWidth; };
+  return bit_cast<V>(
+      shuffle<sizeof(V) / sizeof(Lane), kSource>(as_lanes<Lane>(a), as_lanes<Lane>(b)));
+}
+
 // The low (0) or high (1) half of a[0], b[0], a[1], b[1], ...
 template <int kHalf, class V>
 PYOPS_INLINE V interleave(V a, V b) {
@@ -118,6 +124,14 @@ PYOPS_INLINE Vector<To, kLanesOf<V>> convert(V vector) {
     return bit_cast<Result>(_mm512_maskz_cvtepi32_epi64(0xff, bit_cast<__m256i>(vector)));
   } else if constexpr (kIs(float{}, double{})) {
     return _mm512_maskz_cvtps_pd(0xff, vector);
+  } else if constexpr (kIs(int32_t{}, double{})) {
+    return _mm512_maskz_cvtepi32_pd(0xff, bit_cast<__m256i>(vector));
+  } else if constexpr (kIs(double{}, float{})) {
+    return _mm512_maskz_cvtpd_ps(0xff, vector);
+  } else if constexpr (kIs(uint16_t{}, uint8_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepi16_epi8(~0U, bit_cast<__m512i>(vector)));
+  } else if constexpr (kIs(uint64_t{}, uint16_t{})) {
+    return bit_cast<Result>(_mm512_maskz_cvtepi64_epi16(0xff, bit_cast<__m512i>(vector)));
   } else if constexpr (kIs(uint32_t{}, uint16_t{})) {
     return bit_cast<Result>(_mm512_maskz_cvtepi32_epi16(0xffff, bit_cast<__m512i>(vector)));
   } else if constexpr (kIs(uint32_t{}, uint8_t{})) {
@@ -200,62 +214,5 @@ PYOPS_INLINE Vector<uint16_t> narrow_two(Vector<float> low, Vector<float> high) 
     return join<Vector<uint16_t>>(narrow<T>(low), narrow<T>(high));
   }
 }
-
-// Picks half a register of bytes from a whole one, by a table known only at run time.
-class BytePicker {
- public:
-  using Picked = Vector<uint8_t, kVectorBytes / 2>;
-
-#ifdef PYOPS_AVX512
-  static constexpr bool kIsFast = true;
-
-  // Without VBMI, bytes are permuted as the words that hold them.
-  explicit BytePicker(const uint8_t* table)
-      : words_(convert<uint16_t>(load<Picked>(table)) >> 1),
-        shifts_((convert<uint16_t>(load<Picked>(table)) & 1) * 8) {}
-
-  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
-    const __m512i words =
-        _mm512_permutexvar_epi16(bit_cast<__m512i>(words_), bit_cast<__m512i>(bytes));
-    return bit_cast<Picked>(
-        _mm512_maskz_cvtepi16_epi8(~0U, _mm512_srlv_epi16(words, bit_cast<__m512i>(shifts_))));
-  }
-
- private:
-  Vector<uint16_t> words_;
-  Vector<uint16_t> shifts_;
-#elif defined(__AVX2__)
-  static constexpr bool kIsFast = true;
-
-  // Each half of the register supplies the bytes that it holds, and zero for the others.
-  explicit BytePicker(const uint8_t* table)
-      : control_(join<Vector<uint8_t>>(load<Picked>(table) + 0x70, load<Picked>(table) - 16)) {}
-
-  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
-    const auto halves = as_lanes<uint8_t>(
-        _mm256_shuffle_epi8(bit_cast<__m256i>(bytes), bit_cast<__m256i>(control_)));
-    return half_of<0>(halves) | half_of<1>(halves);
-  }
-
- private:
-  Vector<uint8_t> control_;
-#elif defined(__aarch64__)
-  static constexpr bool kIsFast = true;
-
-  explicit BytePicker(const uint8_t* table) : table_(vld1_u8(table)) {}
-
-  PYOPS_INLINE Picked operator()(Vector<uint8_t> bytes) const {
-    return bit_cast<Picked>(vqtbl1_u8(bit_cast<uint8x16_t>(bytes), table_));
-  }
-
- private:
-  uint8x8_t table_;
-#else
-  static constexpr bool kIsFast = false;
-
-  explicit BytePicker(const uint8_t* table);
-  Picked operator()(Vector<uint8_t> bytes) const;
-#endif
-};
 
 }  // namespace pyops::cpu::PYOPS_LEVEL

@@ -53,15 +53,20 @@ struct FloatAverage {
 template <class Bits, class Sum>
 class IntegerAverage {
  public:
-  using Parts = std::array<Vector<Sum>, 1>;
+  using Parts = typename Widened<float, Sum>::Parts;
 
   explicit IntegerAverage(const pool::Reducer& reducer)
       : flip_(static_cast<uint32_t>(reducer.order.flip) ^ kTopBit),
         bias_(static_cast<Sum>(kTopBit) - static_cast<Sum>(reducer.order.flip)) {}
 
   Parts operator()(const Bits* from, auto lanes) const {
-    const auto words = convert<uint32_t>(lanes.template load<Vector<Bits, kCount>>(from));
-    return {convert<Sum>(as_lanes<int32_t>(words ^ flip_)) + bias_};
+    const auto stored = lanes.template load<Vector<Bits, kLanes<uint32_t>>>(from);
+    const auto words = as_lanes<int32_t>(convert<uint32_t>(stored) ^ flip_);
+    if constexpr (std::is_same_v<Sum, float>) {
+      return {convert<Sum>(words) + bias_};
+    } else {
+      return {convert<Sum>(half_of<0>(words)) + bias_, convert<Sum>(half_of<1>(words)) + bias_};
+    }
   }
 
   [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {

@@ -59,6 +59,18 @@ struct FirstLanes {
 
 inline AllLanes operator*(AllLanes lanes, int /*factor*/) { return lanes; }
 
+// Passes the commonest counts of taps as constants, so that loops over them unroll.
+template <int kLeast, int kMost, class Body>
+void with_tap_count(int64_t taps, const Body& body) {
+  if constexpr (kLeast > kMost || kLevel != SimdLevel::kAvx512) {
+    body(taps);
+  } else if (taps == kLeast) {
+    body(std::integral_constant<int64_t, kLeast>{});
+  } else {
+    with_tap_count<kLeast + 1, kMost>(taps, body);
+  }
+}
+
 // The block is a copy, which the loop's stores can't be suspected of changing.
 template <class Body>
 void for_each_row(const Block block, const Body& body) {

@@ -1,75 +1,81 @@
-// The reducer of Lp norms. It sums powers in float64, whose range nearly always spares it any
-// scaling.
+// The reducers of Lp norms. They sum powers without scaling, and notice the rare data that needs
+// it.
 #include "cpu/pool/repair.h"
 #include "cpu/simd/pool_power.h"
+#include "cpu/simd/pool_range.h"
 #include "cpu/simd/pool_sums.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
 
-// A float32 lies within 2^±149. This power of one, times another, is still a normal float64.
-constexpr double kLargestSafeExponent = 6;
-
-template <class T>
-class Powers {
- public:
-  using Values = Widened<T, double>;
-  using Parts = typename Values::Parts;
-
-  explicit Powers(const pool::Reducer& reducer) : p_(reducer.p) {}
-
-  Parts operator()(const T* from, auto lanes) const {
-    Parts terms = Values::read(from, lanes);
-    for (Doubles& term : terms) term = p_ == 2 ? term * term : power(magnitude(term), p_);
-    return terms;
-  }
-
-  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
-    const auto* sums = static_cast<const double*>(job.scratch);
-    auto* y = static_cast<T*>(job.y);
-    const double root = 1 / job.reducer->p;
-    Vector<int64_t> out_of_range{};
-    for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
-      const auto norms = Values::joined([&](int first) {
-        const auto sum = load<Doubles>(sums + at.scratch + first);
-        const auto is_extreme = sum < 1 / pool::kLargestPower || sum > pool::kLargestPower;
-        out_of_range |= lanes.clear_rest(bit_cast<Vector<int64_t>>(is_extreme), first);
-        return power(sum, root);
-      });
-      lanes.store(y + at.operand, narrow<T>(norms));
-    });
-    return job.reducer->repair != nullptr && nonzero_bytes(out_of_range) != 0;
-  }
-
- private:
-  double p_;
-};
-
+template <class Sum>
 [[gnu::flatten]] bool finish_slopes(const pool::Finish& job, const Block& block) {
-  const auto* sums = static_cast<const double*>(job.scratch);
-  auto* slopes = static_cast<double*>(job.y);
-  const double exponent = 1 / job.reducer->p - 1;
-  for_each_vector<kLanes<double>>(block, [&](Place at, auto lanes) {
-    lanes.store(slopes + at.operand, power(load<Doubles>(sums + at.scratch), exponent));
+  const auto* sums = static_cast<const Sum*>(job.scratch);
+  auto* slopes = static_cast<Sum*>(job.y);
+  const Power power(1 / job.reducer->p - 1);
+  for_each_vector<kLanes<Sum>>(block, [&](Place at, auto lanes) {
+    lanes.store(slopes + at.operand, power(load<Vector<Sum>>(sums + at.scratch)));
   });
   return false;
 }
 
+template <class T, class Sum>
+class Powers {
+ public:
+  using Values = Widened<T, Sum>;
+  using Parts = typename Values::Parts;
+
+  explicit Powers(const pool::Reducer& reducer)
+      : power_(reducer.p), range_(reducer.safe_magnitude) {}
+
+  Parts operator()(const T* from, auto lanes) {
+    const auto values = Values::load(from, lanes);
+    range_.note(values);
+    Parts terms = Values::split(values);
+    for (Vector<Sum>& term : terms) term = power_.of_magnitude(term);
+    return terms;
+  }
+
+  [[nodiscard]] bool needs_repair() const { return range_.has_failed(); }
+
+  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
+    const auto* sums = static_cast<const Sum*>(job.scratch);
+    auto* y = static_cast<T*>(job.y);
+    const Power root(1 / job.reducer->p);
+    for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
+      const auto norms = Values::joined(
+          [&](int first) { return root(load<Vector<Sum>>(sums + at.scratch + first)); });
+      lanes.store(y + at.operand, narrow<T>(norms));
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer(double p, pool::LpResult result) {
+    pool::Reducer reducer = Summation<T, Sum, Powers>::reducer();
+    reducer.p = p;
+    reducer.longest_chain = kLongestChain<T, Sum>;
+    reducer.tap_cycles = Power(p).cycles();
+    // First powers leave the range only if the norm does.
+    if (p != 1) reducer.safe_magnitude = safe_magnitude<T>(kPowerBits<Sum> / greater(p, 1.0));
+    reducer.repair = pool::redo_norms_out_of_range;
+    if (result == pool::LpResult::kSlope) {
+      reducer.finish = finish_slopes<Sum>;
+      reducer.result_bytes = sizeof(Sum);
+      reducer.repair = pool::report_out_of_range;
+    }
+    return reducer;
+  }
+
+ private:
+  Power power_;
+  RangeCheck<Wide<T>> range_;
+};
+
 std::vector<pool::Reducer> reducers_for(const PoolProblem& problem, pool::LpResult result) {
   return visit_float(problem.dtype, [&]<class T>(T) -> std::vector<pool::Reducer> {
-    constexpr bool kIsDouble = std::is_same_v<T, double>;
-    // Other powers are only as accurate as a float32 needs.
-    if (kIsDouble && problem.p != 1 && problem.p != 2) return {};
-    const bool may_leave_range = kIsDouble || problem.p > kLargestSafeExponent;
-    pool::Reducer reducer = Summation<T, double, Powers<T>>::reducer();
-    reducer.p = problem.p;
-    if (may_leave_range) reducer.repair = pool::redo_norms_out_of_range;
-    if (result == pool::LpResult::kSlope) {
-      if (may_leave_range) return {};
-      reducer.finish = finish_slopes;
-      reducer.result_bytes = sizeof(double);
-    }
-    return {reducer};
+    const pool::Reducer wide = Powers<T, double>::reducer(problem.p, result);
+    if (!sums_powers_in_float<T>(problem.p)) return {wide};
+    return {Powers<T, Wide<T>>::reducer(problem.p, result), wide};
   });
 }
 

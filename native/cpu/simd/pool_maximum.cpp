@@ -17,7 +17,7 @@ class Maximum {
 
   struct Merge {
     using Lanes = Vector<Bits>;
-    explicit Merge(const pool::Pass& /*pass*/) {}
+    explicit Merge(uint32_t /*tag_step*/) {}
     Lanes operator()(Lanes earlier, Lanes later) const { return lane_max(earlier, later); }
   };
 
@@ -62,7 +62,7 @@ struct Tagged {
   static constexpr bool kFitsLane = sizeof(Word) < sizeof(uint64_t);
   using Lanes = Vector<Unsigned<2 * sizeof(Word)>>;
 
-  explicit Tagged(const pool::Pass& pass) : tag_step(splat<Lanes>(pass.tag_step)) {
+  explicit Tagged(uint32_t step) : tag_step(splat<Lanes>(step)) {
     if constexpr (!kFitsLane) tag_step = interleave<0>(tag_step, Lanes{});
   }
 
@@ -96,7 +96,7 @@ struct Tagged {
       auto offsets = -(tags * job.weight[2] + (tags >> job.shift[1]) * job.weight[1] +
                        (tags >> job.shift[0]) * job.weight[0]);
       if constexpr (sizeof(Index) >= sizeof(int32_t)) {
-        offsets += load<Vector<uint32_t>>(job.column_cells + at.table);
+        offsets += load<Vector<uint32_t>>(job.window_cells + at.table);
       }
       Index* index = static_cast<Index*>(job.index) + at.operand;
       if constexpr (sizeof(Index) == sizeof(int64_t)) {

@@ -1,6 +1,7 @@
 // The loops of the gradients of averages and Lp norms.
 #include "cpu/pool/spreader.h"
 #include "cpu/simd/pool_power.h"
+#include "cpu/simd/pool_range.h"
 #include "cpu/simd/pool_sums.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
@@ -42,7 +43,7 @@ void with_terms(Count /*count*/, const Make& make, const Use& use) {
 
 // Takes each step on all lines at once. `make(term)` gives a function from a place among the
 // windows to the term's share.
-template <class Sum, class Make>
+template <class Sum, bool kShuffles, class Make>
 void take_steps(const pool::Expand job, const Make& make) {
   const int64_t from_pitch = job.windows * job.item;
   const int64_t to_pitch = job.cells * job.item;
@@ -50,25 +51,44 @@ void take_steps(const pool::Expand job, const Make& make) {
   pool::Lookahead ahead = job.ahead;
   int64_t first_term = 0;
   int64_t first_sum = 0;
-  for (const int64_t terms : job.recipe->term_counts) {
+  for (const Recipe::Steps steps : job.recipe->steps) {
     const int64_t run = lesser(step_pitch, to_pitch - first_sum);
-    with_tap_count<1, 5>(terms, [&](auto count) {
+    const int64_t advance = steps.advance * job.item;
+    with_tap_count<1, 5>(steps.terms, [&](auto count) {
       const auto nth = [&](int64_t n) { return make(first_term + n); };
       with_terms(count, nth, [&](const auto& term) {
+        const auto put = [&](const Sum* from, Sum* to, auto lanes) {
+          ahead.beat();
+          Vector<Sum> sums{};
+          for (int64_t n = 0; n < count; ++n) sums += term(n)(from);
+          lanes.store(to, sums);
+        };
+        Block block{.origin = {first_sum},
+                    .groups = {job.lines, {to_pitch, from_pitch}},
+                    .rows = {steps.count, {step_pitch, advance}}};
+        if (steps.count < job.lines && steps.count < kLanes<Sum>)
+          std::swap(block.groups, block.rows);
         const auto* from = static_cast<const Sum*>(job.from);
-        Sum* to = static_cast<Sum*>(job.to) + first_sum;
-        for (int64_t line = 0; line < job.lines; ++line, from += from_pitch, to += to_pitch) {
-          for_each_vector_once<kLanes<Sum>>(run, [&](int64_t done, auto lanes) {
-            ahead.beat();
-            Vector<Sum> sums{};
-            for (int64_t n = 0; n < count; ++n) sums += term(n)(from + done);
-            lanes.store(to + done, sums);
+        auto* to = static_cast<Sum*>(job.to);
+        // A shuffle's sources and weights belong to their lanes, so a step is one vector.
+        if (kShuffles || run < kLanes<Sum>) {
+          const FirstLanes lanes{run};
+          return for_each_row(block,
+                              [&](Place at) { put(from + at.operand, to + at.scratch, lanes); });
+        }
+        if constexpr (!kShuffles) {
+          for_each_row(block, [&](Place at) {
+            int64_t done = 0;
+            do {
+              const Place first = at.along_run(lesser(done, run - kLanes<Sum>));
+              put(from + first.operand, to + first.scratch, AllLanes{});
+            } while ((done += kLanes<Sum>) < run);
           });
         }
       });
     });
-    first_term += terms;
-    first_sum += step_pitch;
+    first_term += steps.terms;
+    first_sum += steps.count * step_pitch;
   }
 }
 
@@ -101,14 +121,14 @@ template <class Sum>
   const int64_t item = job.item;
 #ifdef __AVX2__
   if (!job.recipe->shuffles.empty()) {
-    return take_steps<Sum>(job, [=, shuffles = job.recipe->shuffles.data()](int64_t n) {
+    return take_steps<Sum, true>(job, [=, shuffles = job.recipe->shuffles.data()](int64_t n) {
       return ShuffledShare<Sum>{terms[n].window * item,
                                 load<Vector<Sum>>(shuffles[n].weights.data()),
                                 load<Words>(shuffles[n].words.data())};
     });
   }
 #endif
-  take_steps<Sum>(job, [=](int64_t n) {
+  take_steps<Sum, false>(job, [=](int64_t n) {
     return Share<Sum>{terms[n].window * item,
                       splat<Vector<Sum>>(static_cast<Sum>(terms[n].weight))};
   });
@@ -119,31 +139,38 @@ struct Gradient {
   using Values = Widened<T, Sum>;
   using Sums = Vector<Sum>;
 
+  static constexpr bool kIsLp = kReduction == Reduction::kLp;
+
   [[gnu::flatten]] static void load_shares(const Transfer& shared_job, const Block& block) {
     const Transfer job = shared_job;
+    const auto* slopes = static_cast<const Sum*>(job.operands.slopes);
+    const auto share = static_cast<Sum>(1 / job.divisor);
+    RangeCheck<Wide<T>> range(job.safe_magnitude);
     for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
-      auto shares = Values::read(static_cast<const T*>(job.operands.dy) + at.operand, lanes);
+      const auto dy = Values::load(static_cast<const T*>(job.operands.dy) + at.operand, lanes);
+      if constexpr (kIsLp) range.note(dy);
+      auto shares = Values::split(dy);
       for (int part = 0; part < Values::kParts; ++part) {
         const int first = part * kLanes<Sum>;
-        if constexpr (kReduction == Reduction::kLp) {
-          shares[part] *= lanes.template load<Sums>(job.operands.slopes + at.operand, first);
-        } else {
-          shares[part] /= static_cast<Sum>(job.divisor);
+        if constexpr (!kIsLp) {
+          shares[part] *= share;
+        } else if (slopes != nullptr) {
+          shares[part] *= lanes.template load<Sums>(slopes + at.operand, first);
         }
         lanes.store(static_cast<Sum*>(job.sums) + at.scratch, shares[part], first);
       }
     });
+    if (kIsLp && range.has_failed()) *job.operands.out_of_range = true;
   }
 
-  static Vector<Wide<T>> finished(const Transfer& job, Place at, auto lanes) {
+  static Vector<Wide<T>> finished(const Transfer& job, const Power& power, Place at, auto lanes) {
     const Sum* sums = static_cast<const Sum*>(job.sums) + at.scratch;
-    if constexpr (kReduction == Reduction::kLp) {
+    if constexpr (kIsLp) {
       const auto x = Values::read(static_cast<const T*>(job.operands.x) + at.operand, lanes);
       return Values::joined([&](int first) {
-        const Doubles values = x[first / kLanes<Sum>];
-        const Doubles sizes = power(magnitude(values), job.p - 1) * load<Sums>(sums + first);
-        const auto signs = as_lanes<uint64_t>(values) & kSignOfDouble;
-        return values == 0 ? Doubles{} : as_lanes<double>(as_lanes<uint64_t>(sizes) ^ signs);
+        const Sums values = x[first / kLanes<Sum>];
+        const Sums sizes = power.of_magnitude(values) * load<Sums>(sums + first);
+        return values == 0 ? Sums{} : flipped(sizes, signs_of(values));
       });
     } else {
       return Values::joined([&](int first) { return load<Sums>(sums + first); });
@@ -152,17 +179,19 @@ struct Gradient {
 
   [[gnu::flatten]] static void finish(const Transfer& shared_job, const Block& block) {
     const Transfer job = shared_job;
+    const Power power(job.p - 1);
     const int64_t run = block.run;
     pool::Lookahead ahead = block.ahead;
     for_each_row(block, [&](Place row) {
       write_run<T>(job.operands.dx, row.operand, run, job.streams, [&](int64_t first, auto lanes) {
         ahead.beat();
-        return finished(job, row.along_run(first), lanes);
+        return finished(job, power, row.along_run(first), lanes);
       });
     });
   }
 
-  static pool::Spreader spreader() {
+  static pool::Spreader spreader(double p) {
+    const double slope_bits = kPowerBits<Sum> * std::abs(p - 1) / greater(p, 1.0);
     return {kVectorBytes,
             sizeof(Sum),
             Values::kCount,
@@ -171,21 +200,23 @@ struct Gradient {
             load_shares,
             expand<Sum>,
             finish,
-            [] { finish_streaming(); }};
+            [] { finish_streaming(); },
+            sizeof(T),
+            sizeof(T),
+            kIsLp ? safe_magnitude<T>(kProductBits<Sum> - slope_bits) : pool::kNever};
   }
 };
 
 std::vector<pool::Spreader> spreaders_for(const PoolProblem& problem) {
   return visit_float(problem.dtype, [&]<class T>(T) -> std::vector<pool::Spreader> {
+    const double p = problem.p;
     if (problem.reduction == Reduction::kAverage) {
-      return {Gradient<T, Wide<T>, Reduction::kAverage>::spreader(),
-              Gradient<T, double, Reduction::kAverage>::spreader()};
+      return {Gradient<T, Wide<T>, Reduction::kAverage>::spreader(p),
+              Gradient<T, double, Reduction::kAverage>::spreader(p)};
     }
-    if constexpr (std::is_same_v<T, double>) {
-      return {};
-    } else {
-      return {Gradient<T, double, Reduction::kLp>::spreader()};
-    }
+    const pool::Spreader wide = Gradient<T, double, Reduction::kLp>::spreader(p);
+    if (!sums_powers_in_float<T>(p)) return {wide};
+    return {Gradient<T, Wide<T>, Reduction::kLp>::spreader(p), wide};
   });
 }
 

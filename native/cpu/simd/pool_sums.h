@@ -18,8 +18,13 @@ struct Widened {
   static constexpr int kParts = kCount / kLanes<Sum>;
   using Parts = std::array<Vector<Sum>, kParts>;
 
-  static Parts read(const T* from, auto lanes) {
-    const auto values = widen<T>(lanes.template load<Stored<T>>(from));
+  static Vector<Wide<T>> load(const T* from, auto lanes) {
+    return widen<T>(lanes.template load<Stored<T>>(from));
+  }
+
+  static Parts read(const T* from, auto lanes) { return split(load(from, lanes)); }
+
+  static Parts split(Vector<Wide<T>> values) {
     if constexpr (kParts == 1) {
       return {values};
     } else {
@@ -41,7 +46,7 @@ struct Widened {
 template <class Sum>
 struct Add {
   using Lanes = Vector<Sum>;
-  explicit Add(const pool::Pass& /*pass*/) {}
+  explicit Add(uint32_t /*tag_step*/) {}
   Lanes operator()(Lanes earlier, Lanes later) const { return earlier + later; }
 };
 
@@ -56,9 +61,9 @@ class Summation {
 
   explicit Summation(const pool::Gather& job) : terms_(*job.reducer) {}
 
-  Sums start(const T* from, auto lanes, uint32_t /*tag*/) const { return terms_(from, lanes); }
+  Sums start(const T* from, auto lanes, uint32_t /*tag*/) { return terms_(from, lanes); }
 
-  Sums add(Sums sums, const T* from, auto lanes, uint32_t /*tag*/) const {
+  Sums add(Sums sums, const T* from, auto lanes, uint32_t /*tag*/) {
     const Sums next = terms_(from, lanes);
     for (int part = 0; part < kParts; ++part) sums[part] += next[part];
     return sums;
@@ -70,7 +75,10 @@ class Summation {
     }
   }
 
-  static bool needs_repair() { return false; }
+  [[nodiscard]] bool needs_repair() const {
+    if constexpr (requires { terms_.needs_repair(); }) return terms_.needs_repair();
+    return false;
+  }
 
   static pool::Reducer reducer() {
     pool::Reducer reducer = reducer_of<Summation, Add<Sum>>(sizeof(Sum));
