@@ -1,6 +1,6 @@
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 
-file(GLOB cpu_sources CONFIGURE_DEPENDS *.cpp pool/*.cpp)
+file(GLOB cpu_sources CONFIGURE_DEPENDS *.cpp copy/*.cpp pool/*.cpp)
 add_library(pyops_cpu OBJECT ${cpu_sources})
 target_link_libraries(pyops_cpu PUBLIC OpenMP::OpenMP_CXX)
 

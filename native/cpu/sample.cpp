@@ -2,7 +2,7 @@
 #include "cpu/sample.h"
 
 #include "common/sample_plain.h"
-#include "cpu/copy.h"
+#include "cpu/copy/copy.h"
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
 

@@ -3,7 +3,7 @@
 #include <array>
 #include <bit>
 
-#include "cpu/copy.h"
+#include "cpu/copy/copy.h"
 #include "cpu/simd/vector.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {

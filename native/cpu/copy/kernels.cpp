@@ -1,4 +1,4 @@
-#include "cpu/copy.h"
+#include "cpu/copy/copy.h"
 
 #include "cpu/kernels.h"
 #include "cpu/threads.h"
