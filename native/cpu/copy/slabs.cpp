@@ -55,9 +55,8 @@ class Slabs {
 
   void operator()(const Call& call) const {
     // Too few slabs would leave threads idle, so those share each box instead.
-    if (steps_.size < 4 * call.threads) {
-      for (int64_t slab = 0; slab < steps_.size; ++slab) run_together(call, slab);
-      return;
+    if (steps_.size < 4 * call.threads && usual_.later.empty() && last_.later.empty()) {
+      return run_together(call);
     }
     parallel_for(call.threads, steps_.size, 2 * bytes_, [&](int64_t begin, int64_t end) {
       for (int64_t slab = begin; slab < end; ++slab) run_alone(call, slab);
@@ -118,40 +117,44 @@ class Slabs {
     return static_cast<char*>(call.data[1]) + slab * steps_.destination_stride;
   }
 
-  // Calls `run(box, source, destination)` in order.
-  template <class Run>
-  void for_each_box(const Call& call, int64_t slab, char* destination, const Run& run) const {
-    alignas(Footprint::kLineBytes) char buffer[kSlabBytes];
-    const auto& [first, later] = boxes_of(slab);
-    for (const Box& box : first)
-      run(box, source_of(call, slab), later.empty() ? destination : buffer);
-    for (const Box& box : later) run(box, buffer, destination);
-  }
-
-  void run_together(const Call& call, int64_t slab) const {
-    for_each_box(call, slab, destination_of(call, slab),
-                 [&](const Box& box, const char* source, char* destination) {
-                   parallel_for(call.threads, box.panel_count(), 2 * box.bytes(),
-                                [&](int64_t begin, int64_t end) {
-                                  box.run(source, destination, {begin, end}, [](int64_t) {});
-                                });
-                 });
+  void run_together(const Call& call) const {
+    constexpr int64_t kShares = 1 << 12;
+    constexpr int64_t kGoldenStep = 2531;
+    parallel_for(call.threads, kShares, 2 * bytes_, [&](int64_t begin, int64_t end) {
+      int64_t skew = 0;
+      for (int64_t slab = 0; slab < steps_.size; ++slab) {
+        for (const Box& box : boxes_of(slab).first) {
+          // Each box rounds its shares differently, or one thread would get all the small ones.
+          skew = (skew + kGoldenStep) % kShares;
+          const auto panel = [&](int64_t share) {
+            return (share * box.panel_count() + skew) / kShares;
+          };
+          if (panel(begin) == panel(end)) continue;
+          box.run(source_of(call, slab), destination_of(call, slab), {panel(begin), panel(end)},
+                  [](int64_t) {});
+        }
+      }
+    });
   }
 
   void run_alone(const Call& call, int64_t slab) const {
     Footprint::Fetcher next_source(source_lines_, source_of(call, slab + 1));
     Footprint::Fetcher next_destination(destination_lines_, destination_of(call, slab + 1));
-    const int passes = boxes_of(slab).later.empty() ? 1 : 2;
+    const SlabBoxes& boxes = boxes_of(slab);
+    const int passes = boxes.later.empty() ? 1 : 2;
     const auto fetch = [&](int64_t bytes) {
       next_source.fetch(bytes / passes);
       next_destination.fetch(bytes / passes);
     };
     alignas(Footprint::kLineBytes) char result[kSlabBytes];
     const bool streams = stream_ != nullptr && slab + 1 < steps_.size;
-    for_each_box(call, slab, streams ? result : destination_of(call, slab),
-                 [&](const Box& box, const char* source, char* destination) {
-                   box.run(source, destination, {0, box.panel_count()}, fetch);
-                 });
+    char* const destination = streams ? result : destination_of(call, slab);
+    alignas(Footprint::kLineBytes) char buffer[kSlabBytes];
+    for (const Box& box : boxes.first) {
+      box.run(source_of(call, slab), boxes.later.empty() ? destination : buffer,
+              {0, box.panel_count()}, fetch);
+    }
+    for (const Box& box : boxes.later) box.run(buffer, destination, {0, box.panel_count()}, fetch);
     fetch(kSlabBytes);
     if (streams)
       stream_({steps_.destination_stride, {}, {}, {}}, result, destination_of(call, slab));
