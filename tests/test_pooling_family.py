@@ -101,7 +101,7 @@ def test_lp_norms_and_gradients_hold_from_the_least_number_to_the_greatest(kerne
             sizes = np.geomspace(float(limits.smallest_subnormal) * 8, float(limits.max), 24)
             x = (rng.uniform(-1, 1, pooling.input_shape).T * sizes).T.astype(dtype)
             dy = rng.uniform(0.5, 1, pooling.output_shape).astype(dtype)
-            for p in (0.5, 1, 1.5, 2, 3):
+            for p in (0.5, 1, 1.5, 2, 2.3, 3):
                 inputs, expected = (x,), pooling.lp_norm(x, p)
                 if kernel.operator == "lp_pool_grad":
                     inputs, expected = (x, dy), pooling.lp_gradient(x, dy, p)

@@ -73,9 +73,9 @@ void redo_norms_out_of_range(const PoolProblem& problem, const Reducer& reducer,
     redo_where<T>(
         problem, call, windows, [&](Wide<T> norm) { return norm < 1 / safe || norm > safe; },
         [&](const T* plane, const Point& window, int64_t /*position*/) {
-          if (reducer.accumulator_bytes == sizeof(double))
+          if (problem.p != 2 || std::is_same_v<T, double>)
             return lp_norm_of(problem, plane, window);
-          // Sums in float32 are of squares, which float64 holds without scaling.
+          // Float64 holds these squares without scaling.
           double sum = 0;
           for_each_cell(problem, window, [&](int64_t cell) {
             const double value = static_cast<Wide<T>>(plane[cell * problem.inner]);

@@ -10,12 +10,10 @@
 
 namespace pyops::cpu::PYOPS_LEVEL {
 
-using Doubles = Vector<double>;
-
-// Floats take only what p = 1 and p = 2 ask for.
+// With other exponents, ordinary data would leave the range of float32 or lose digits.
 template <class T>
 bool sums_powers_in_float(double p) {
-  return std::is_same_v<Wide<T>, float> && (p == 1 || p == 2);
+  return std::is_same_v<Wide<T>, float> && p >= 1 && p <= 3;
 }
 
 // Each lane's sign bit alone.
@@ -32,7 +30,7 @@ PYOPS_INLINE V flipped(V values, Signs signs) {
 
 template <class V>
 PYOPS_INLINE V square_root(V values) {
-  [[maybe_unused]] constexpr bool kIsDouble = std::is_same_v<V, Doubles>;
+  [[maybe_unused]] constexpr bool kIsDouble = std::is_same_v<LaneOf<V>, double>;
 #ifdef PYOPS_AVX512
   if constexpr (kIsDouble) return _mm512_maskz_sqrt_pd(0xff, values);
   if constexpr (!kIsDouble) return _mm512_maskz_sqrt_ps(0xffff, values);
@@ -49,13 +47,13 @@ PYOPS_INLINE V square_root(V values) {
 }
 
 // The sum of `kCoefficient(n) * x^n`, in two chains that run side by side.
-template <int kTerms, auto kCoefficient>
-PYOPS_INLINE Doubles polynomial(Doubles x) {
+template <int kTerms, auto kCoefficient, class V>
+PYOPS_INLINE V polynomial(V x) {
   static constexpr auto kCoefficients = []<int... kN>(std::integer_sequence<int, kN...>) {
-    return std::array{kCoefficient(kN)...};
+    return std::array{static_cast<LaneOf<V>>(kCoefficient(kN))...};
   }(std::make_integer_sequence<int, kTerms>{});
-  auto even = splat<Doubles>(kCoefficients[kTerms - 2]);
-  auto odd = splat<Doubles>(kCoefficients[kTerms - 1]);
+  auto even = splat<V>(kCoefficients[kTerms - 2]);
+  auto odd = splat<V>(kCoefficients[kTerms - 1]);
 #pragma GCC unroll 8
   for (int n = kTerms - 4; n >= 0; n -= 2) {
     even = even * (x * x) + kCoefficients[n];
@@ -64,60 +62,78 @@ PYOPS_INLINE Doubles polynomial(Doubles x) {
   return even + odd * x;
 }
 
-// Kept in two parts, so that a large whole costs the fraction no digits.
-struct Logarithm {
-  Doubles whole;
-  Doubles fraction;
+// Any power, through a binary logarithm.
+template <class Float>
+class AnyPower {
+ public:
+  using V = Vector<Float>;
+
+  [[gnu::noinline]] static V of(V bases, double exponent) {
+    constexpr Float kInfinity = Limits::infinity();
+    // Short enough for its product with the logarithm's whole to be exact.
+    const auto leading = bit_cast<Float>(bit_cast<Bits>(static_cast<Float>(exponent)) >> 12 << 12);
+    const auto [whole, fraction] = logarithm(bases);
+    const V usual = exponential(whole * leading, whole * static_cast<Float>(exponent - leading) +
+                                                     fraction * static_cast<Float>(exponent));
+    const auto of_zero = splat<V>(exponent > 0 ? 0 : kInfinity);
+    const V of_not_finite = exponent > 0 ? bases : (bases == kInfinity ? V{} : bases);
+    return bases == 0 ? of_zero : (bases < kInfinity ? usual : of_not_finite);
+  }
+
+ private:
+  using Bits = Unsigned<sizeof(Float)>;
+  using Limits = std::numeric_limits<Float>;
+  static constexpr bool kIsDouble = std::is_same_v<Float, double>;
+  static constexpr int kFractionBits = Limits::digits - 1;
+  static constexpr int kBias = Limits::max_exponent - 1;
+  // From here on, the last place is 1.
+  static constexpr auto kWhole = static_cast<Float>(Bits{1} << kFractionBits);
+
+  // Kept in two parts, so that a large whole costs the fraction no digits.
+  struct Logarithm {
+    V whole;
+    V fraction;
+  };
+
+  // Of finite, positive numbers.
+  PYOPS_INLINE static Logarithm logarithm(V values) {
+    const auto is_subnormal = values < Limits::min();
+    // values = 2^exponent * fraction, with the fraction between the roots of 1/2 and 2.
+    const auto one = bit_cast<Bits>(Float{1});
+    const auto bits = as_lanes<Bits>(is_subnormal ? values * kWhole : values);
+    const auto least_fraction = bit_cast<Bits>(std::numbers::sqrt2_v<Float> / 2);
+    const auto biased = (bits + (one - least_fraction)) >> kFractionBits;
+    const V exponent = as_lanes<Float>(biased | bit_cast<Bits>(kWhole)) - (kWhole + kBias);
+    const V fraction = as_lanes<Float>(bits + one - (biased << kFractionBits));
+    // ln(fraction) = 2 atanh(ratio)
+    const V ratio = (fraction - 1) / (fraction + 1);
+    constexpr auto kCoefficient = [](int n) { return 2 * std::numbers::log2e / (2 * n + 1); };
+    return {is_subnormal ? exponent - kFractionBits : exponent,
+            ratio * polynomial<(kIsDouble ? 10 : 4), kCoefficient>(ratio * ratio)};
+  }
+
+  // Of `large + small`.
+  PYOPS_INLINE static V exponential(V large, V small) {
+    constexpr Float kRounder = kWhole + kWhole / 2;
+    constexpr Float kBound = 2 * (kBias - 2);
+    const V sum = large + small;
+    const V bounded = lane_max(lane_min(sum, splat<V>(kBound)), splat<V>(-kBound));
+    const V whole = (bounded + kRounder) - kRounder;
+    const V rest = sum == bounded ? (large - whole) + small : V{};
+    constexpr auto kCoefficient = [](int n) {
+      double term = 1;
+      for (; n > 0; --n) term *= std::numbers::ln2 / n;
+      return term;
+    };
+    // In two factors, which overflow and underflow as the whole should.
+    const V half = whole / 2 + kRounder;
+    const auto two_to = [](V rounded) {
+      return as_lanes<Float>((as_lanes<Bits>(rounded) + kBias) << kFractionBits);
+    };
+    return polynomial<(kIsDouble ? 14 : 8), kCoefficient>(rest) * two_to(half) *
+           two_to(whole - (half - kRounder) + kRounder);
+  }
 };
-
-// Of finite, positive numbers.
-PYOPS_INLINE Logarithm binary_logarithm(Doubles values) {
-  const auto is_subnormal = values < std::numeric_limits<double>::min();
-  // values = 2^exponent * fraction, with the fraction between the roots of 1/2 and 2.
-  const auto one = bit_cast<uint64_t>(1.0);
-  const auto bits = as_lanes<uint64_t>(is_subnormal ? values * 0x1p64 : values);
-  const auto biased = (bits + (one - bit_cast<uint64_t>(std::numbers::sqrt2 / 2))) >> 52;
-  const Doubles exponent = as_lanes<double>(biased | bit_cast<uint64_t>(0x1p52)) - (0x1p52 + 1023);
-  const Doubles fraction = as_lanes<double>(bits + one - (biased << 52));
-  // ln(fraction) = 2 atanh(ratio)
-  const Doubles ratio = (fraction - 1) / (fraction + 1);
-  constexpr auto kCoefficient = [](int n) { return 2 * std::numbers::log2e / (2 * n + 1); };
-  return {is_subnormal ? exponent - 64 : exponent,
-          ratio * polynomial<10, kCoefficient>(ratio * ratio)};
-}
-
-// Of `large + small`.
-PYOPS_INLINE Doubles binary_exponential(Doubles large, Doubles small) {
-  constexpr double kRounder = 0x1.8p52;
-  const Doubles sum = large + small;
-  const Doubles bounded = lane_max(lane_min(sum, splat<Doubles>(2000)), splat<Doubles>(-2000));
-  const Doubles whole = (bounded + kRounder) - kRounder;
-  const Doubles rest = sum == bounded ? (large - whole) + small : Doubles{};
-  constexpr auto kCoefficient = [](int n) {
-    double term = 1;
-    for (; n > 0; --n) term *= std::numbers::ln2 / n;
-    return term;
-  };
-  // In two factors, which overflow and underflow as the whole should.
-  const Doubles half = whole * 0.5 + kRounder;
-  const auto two_to = [](Doubles rounded) {
-    return as_lanes<double>((as_lanes<uint64_t>(rounded) + 1023) << 52);
-  };
-  return polynomial<14, kCoefficient>(rest) * two_to(half) *
-         two_to(whole - (half - kRounder) + kRounder);
-}
-
-[[gnu::noinline]] inline Doubles any_power(Doubles bases, double exponent) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  // Short enough for its product with the logarithm's whole to be exact.
-  const auto leading = bit_cast<double>(bit_cast<uint64_t>(exponent) >> 12 << 12);
-  const auto [whole, fraction] = binary_logarithm(bases);
-  const Doubles usual =
-      binary_exponential(whole * leading, whole * (exponent - leading) + fraction * exponent);
-  const auto of_zero = splat<Doubles>(exponent > 0 ? 0 : kInfinity);
-  const Doubles of_not_finite = exponent > 0 ? bases : 1 / bases;
-  return bases == 0 ? of_zero : (bases < kInfinity ? usual : of_not_finite);
-}
 
 // Small multiples of a half take a root and products, and other exponents a logarithm.
 class Power {
@@ -137,20 +153,21 @@ class Power {
   PYOPS_INLINE V operator()(V bases) const {
     if (exponent_ == 1) return bases;
     if (exponent_ == 0.5) return square_root(bases);
-    if constexpr (std::is_same_v<V, Doubles>) {
-      if (halves_ < 0) return any_power(bases, exponent_);
-    }
+    if (halves_ < 0) return AnyPower<LaneOf<V>>::of(bases, exponent_);
     V result = halves_ % 2 == 1 ? square_root(bases) : splat<V>(1);
     for (int factors = halves_ / 2; factors > 0; --factors) result *= bases;
     return exponent_ < 0 ? 1 / result : result;
   }
 
+  // For an exponent above -1.
   template <class V>
   [[nodiscard]] PYOPS_INLINE V of_magnitude(V values) const {
-    if (exponent_ == 2) return values * values;
+    if (halves_ == 4) return values * values;
     const V magnitudes = flipped(values, signs_of(values));
-    if constexpr (!std::is_same_v<V, Doubles>) return exponent_ == 1 ? magnitudes : splat<V>(1);
-    return exponent_ == 1 ? magnitudes : outlined(*this, magnitudes);
+    if (halves_ == 2) return magnitudes;
+    if (halves_ == 3) return square_root(magnitudes) * magnitudes;
+    if (halves_ == 6) return values * values * magnitudes;
+    return halves_ == 0 ? splat<V>(1) : outlined(*this, magnitudes);
   }
 
  private:
