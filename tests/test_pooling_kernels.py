@@ -7,7 +7,8 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from tests.support.backends import Layout
+import pyops
+from tests.support.backends import CPU, Layout
 from tests.support.pooling_geometries import MULTI_TILE, random_geometry
 from tests.support.pooling_problems import (
     DTYPES,
@@ -83,6 +84,7 @@ _ADAPTIVE = [
     ((11, 90, 53), (4, 131, 20), False),
     ((100_003,), (30_011,), False),
     ((2, 9_001), (7,), False),
+    ((300_007,), (140_009,), False),
 ]
 
 
@@ -207,6 +209,23 @@ def test_long_windows_with_stride_one(kernel):
         for _ in range(0 if kernel.operator == "avg_pool" else 4):
             problems.append(_sometimes_misaligned(mask_problem(kernel.operator, pooling, rng), rng))
     kernel.check_all(problems)
+
+
+@pytest.mark.parametrize(
+    "function", ["max_pool", "avg_pool", "avg_pool_grad", "lp_pool_grad", "max_pool_grad"]
+)
+def test_windows_too_large_for_a_cpu_tile_get_a_tuned_kernel(function):
+    """Dilation makes them span that much with few taps."""
+    rng = np.random.default_rng(11)
+    for geometry in (
+        ((2, 500, 520), Window((3, 3), 1, dilation=120), False),
+        ((2, 40, 42, 44), Window((2, 3, 2), 1, 8, dilation=16), False),
+    ):
+        for dtype in (np.float32, BFLOAT16):
+            problem = pooling_problem(function, Pooling(*geometry), dtype, rng)
+            problem.run(CPU)
+            plan = pyops.Operator(function, **problem.keywords).plan(*problem.inputs)
+            assert not plan.kernel.endswith("reference")
 
 
 @every_kernel("lp_pool")

@@ -2,6 +2,8 @@
 #include "cpu/kernels.h"
 
 #include "common/pool_kernels.h"
+#include "cpu/pool/collect.h"
+#include "cpu/pool/fill.h"
 #include "cpu/pool/forward.h"
 #include "cpu/pool/lp_gradient.h"
 #include "cpu/pool/retrace.h"
@@ -30,6 +32,11 @@ Prepared scatter(const PoolProblem& problem) {
   return prepare_scatter(problem, adder_for<kLevel>(problem, kOverlap));
 }
 
+template <SimdLevel kLevel, Reading kReading>
+Prepared collect(const PoolProblem& problem) {
+  return prepare_collect(problem, collector_for<kLevel>(problem, kReading));
+}
+
 template <SimdLevel kLevel>
 Prepared retrace(const PoolProblem& problem) {
   return prepare_retrace(problem, retracer_for<kLevel>(problem.dtype));
@@ -45,7 +52,10 @@ Spreader float64_spreader() {
 
 template <SimdLevel kLevel>
 Prepared average_gradient(const PoolProblem& problem) {
-  return prepare_spread(problem, gradient_spreaders<kLevel>(problem), float64_spreader<kLevel>());
+  const std::vector<Spreader> spreaders = gradient_spreaders<kLevel>(problem);
+  if (std::optional<Launch> fill = prepare_fill(problem, spreaders.front()))
+    return *std::move(fill);
+  return prepare_spread(problem, spreaders, float64_spreader<kLevel>());
 }
 
 template <SimdLevel kLevel>
@@ -66,6 +76,8 @@ void add_tiled_pool_kernels(KernelList& list) {
                       .average_gradient = if_supported(kLevel, average_gradient<kLevel>),
                       .lp_gradient = if_supported(kLevel, lp_gradient<kLevel>),
                       .unpool = if_supported(kLevel, scatter<kLevel, Overlap::kOverwrites>),
+                      .unpool_gradient = if_supported(kLevel, collect<kLevel, Reading::kClears>),
+                      .take = if_supported(kLevel, collect<kLevel, Reading::kKeeps>),
                       .abilities = kAllAbilities});
   });
   add_pool_kernels(list, "scalar",

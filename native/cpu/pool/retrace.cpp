@@ -144,7 +144,7 @@ class RetraceWorker {
   Leg leg(int a, int64_t begin, int64_t end) {
     const Axis& axis = problem_.axis[a];
     return {axis.kernel, axis.dilation * layout_.pitch[dim_of(a)], begin, end,
-            loop_.take(vectors_in(end - begin, lanes_))};
+            loop_.prefetcher().take(vectors_in(end - begin, lanes_))};
   }
 
   uint8_t* winners(int axis) {

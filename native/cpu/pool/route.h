@@ -245,9 +245,17 @@ class Route {
   // The taps and their spacing that extend a reduction of `covered` taps towards the whole window.
   [[nodiscard]] std::pair<int64_t, int64_t> next_round(int a, int64_t covered) const {
     const Axis& axis = problem_.axis[a];
-    if (!reducer_.idempotent || axis.adaptive || (a == kSpatialAxes - 1 && halves_rows_) ||
+    if (axis.adaptive || (a == kSpatialAxes - 1 && halves_rows_) ||
         axis.kernel <= kMostDirectTaps * axis.stride) {
       return {axis.kernel, 1};
+    }
+    // A sum counts each tap once, so its rounds are factors of the window.
+    if (!reducer_.idempotent) {
+      const int64_t parts = axis.kernel / covered;
+      for (const int64_t taps : {4, 3, 5, 2}) {
+        if (parts > kMostDirectTerms && parts % taps == 0) return {taps, covered};
+      }
+      return {parts, covered};
     }
     const int64_t missing = axis.kernel - covered;
     for (int64_t more = ceil_div(missing, covered); more < kTapsPerRound; ++more) {

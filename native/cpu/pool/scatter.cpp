@@ -6,6 +6,7 @@
 #include "common/dtype.h"
 #include "cpu/pool/prefetcher.h"
 #include "cpu/pool/scatter_anywhere.h"
+#include "cpu/pool/scatter_direct.h"
 #include "cpu/pool/scatter_plan.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
@@ -24,13 +25,9 @@ class ScatterWorker {
         depth_(plan.problem.axis[0]),
         call_(call),
         dx_pitch_(dense_pitches(input_shape(problem_))),
-        dy_pitch_(dense_pitches(output_shape(problem_))),
         sums_pitch_(dense_pitches(plan.sums_shape)),
         prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
-        aim_(plan.aim) {
-    aim_.bases = plan.bases.data();
-    aim_.rows = plan.rows.data();
-    aim_.columns = plan.columns.data();
+        aimer_(problem_, plan.aiming, call.data[1]) {
     std::memset(sums_.data(), 0, (product(plan.sums_shape) + kSpareCells) * plan.adder.sum_bytes);
   }
 
@@ -54,7 +51,7 @@ class ScatterWorker {
       step = next;
     }
     if (plan_.streams) plan_.adder.end_streams();
-    return added_;
+    return aimer_.hits();
   }
 
  private:
@@ -96,46 +93,13 @@ class ScatterWorker {
   }
 
   void add(const Step& step) {
-    const auto& [first, count] = step.windows;
-    if (product(count) == 0) return;
-    const Dims& corner = step.cells.first;
-    aim_.open = {
-        static_cast<uint32_t>(lesser(plan_.sums_shape[kDepth], step.end_slice - corner[kDepth])),
-        static_cast<uint32_t>(step.cells.count[kRow]),
-        static_cast<uint32_t>(step.cells.count[kColumn])};
-    aim_.first_cell =
-        (corner[kDepth] * problem_.axis[1].input + corner[kRow]) * problem_.axis[2].input +
-        corner[kColumn];
-    aim_.ring_start = static_cast<uint32_t>(ring_slot_ * sums_pitch_[kDepth]);
-
-    Box batch = step.windows;
-    const auto along = [&](Dim dim, const auto& then) {
-      for (int64_t done = 0; done < count[dim]; done += plan_.batch[dim]) {
-        batch.first[dim] = first[dim] + done;
-        batch.count[dim] = lesser(plan_.batch[dim], count[dim] - done);
-        then();
-      }
-    };
-    along(kPlane, [&] { along(kRow, [&] { along(kColumn, [&] { add_batch(batch, corner); }); }); });
-  }
-
-  void add_batch(const Box& windows, const Dims& corner) {
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      const int dim = dim_of(a);
-      aim_.first_tap[a] =
-          static_cast<uint32_t>(problem_.axis[a].start(windows.first[dim]) - corner[dim]);
-    }
-    const int64_t first_sum = (windows.first[kPlane] - corner[kPlane]) * sums_pitch_[kPlane];
-    aim_.spare_cell = static_cast<uint32_t>(product(plan_.sums_shape) - first_sum);
-    const Dim dim = plan_.run_dim;
-    Batch batch{dot(windows.first, dy_pitch_), windows.count[dim], product(windows.count, dim + 1),
-                dy_pitch_[dim], product(plan_.batch, dim + 1)};
-    if (batch.run == batch.pitch) batch = {batch.position, 1, batch.runs * batch.run, 0, 0};
-    batch.ahead = prefetcher_.take(batch.runs * vectors_in(batch.run, plan_.adder.aimed_lanes));
-    added_ += plan_.adder.aim(aim_, batch, call_.data[1], targets_.data());
-    batch.ahead = prefetcher_.take(batch.runs * (batch.run / kWindowsPerBeat));
-    plan_.adder.add(batch, call_.data[0], targets_.data(),
-                    sums_.data() + first_sum * plan_.adder.sum_bytes);
+    Box open = step.cells;
+    open.count[kDepth] = lesser(plan_.sums_shape[kDepth], step.end_slice - open.first[kDepth]);
+    aimer_.open(open, ring_slot_);
+    aimer_.for_each_batch(step.windows, Direction::kForwards, prefetcher_, [&](const Aimed& aimed) {
+      plan_.adder.add(aimed.batch, call_.data[0], aimed.targets,
+                      sums_.data() + aimed.origin * plan_.adder.sum_bytes);
+    });
   }
 
   // Writes slices out, and clears their sums for later ones.
@@ -157,19 +121,16 @@ class ScatterWorker {
   }
 
   alignas(64) std::array<char, kScratchBytes> sums_;
-  alignas(64) std::array<uint32_t, kScatterBatch + kSpareCells> targets_;
   const ScatterPlan& plan_;
   const PoolProblem& problem_;
   const Axis& depth_;
   const Call& call_;
   Dims dx_pitch_;
-  Dims dy_pitch_;
   Dims sums_pitch_;
   bool prefetches_;
-  Aim aim_;
+  Aimer aimer_;
   Prefetcher prefetcher_;
   int64_t ring_slot_ = 0;  // of the first open slice
-  int64_t added_ = 0;
 };
 
 void scatter(const ScatterPlan& plan, const Call& call) {
@@ -185,11 +146,15 @@ void scatter(const ScatterPlan& plan, const Call& call) {
 }  // namespace
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
+  const Overlap overlap = adder.overlap;
+  if (gains_by_scattering_directly(problem, overlap)) {
+    return Launch{[problem, overlap](const Call& call) {
+      if (!scatter_directly(problem, call, overlap)) scatter_anywhere(problem, call, overlap);
+    }};
+  }
   std::optional<ScatterPlan> plan = plan_scatter(with_whole_axes_merged(problem), adder);
   if (plan) return Launch{[plan = *std::move(plan)](const Call& call) { scatter(plan, call); }};
-  return Launch{[problem, overlap = adder.overlap](const Call& call) {
-    scatter_anywhere(problem, call, overlap);
-  }};
+  return Launch{[problem, overlap](const Call& call) { scatter_anywhere(problem, call, overlap); }};
 }
 
 }  // namespace pyops::cpu::pool

@@ -5,9 +5,8 @@
 // once no later window can.
 #pragma once
 
-#include <vector>
-
 #include "cpu/pool/adder.h"
+#include "cpu/pool/aimer.h"
 
 namespace pyops::cpu::pool {
 
@@ -16,13 +15,7 @@ struct ScatterPlan {
   Adder adder;
   TileGrid grid;      // of dx, one slice deep
   Dims sums_shape{};  // the tile, with the ring's slices for its depth
-  Dims batch{};       // the windows handled at a time, one slice deep
-  // Within a batch, this dimension steps from run to run; those after it are contiguous.
-  Dim run_dim = kPlane;
-  Aim aim{};  // without its pointers and its open cells
-  std::vector<uint32_t> bases;
-  std::vector<uint32_t> rows;
-  std::vector<uint32_t> columns;
+  AimingPlan aiming;
   int64_t moved_bytes = 0;
   bool streams = false;
 };

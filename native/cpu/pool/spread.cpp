@@ -113,8 +113,9 @@ class SpreadWorker {
       return by_windows(problem_, problem_.axis[a], windows.first[dim], tile.first[dim], job);
     }
     job.recipe = &axis.recipes[axis.of_tile[tile.first[dim] / plan_.tile[dim]]];
-    job.ahead = loop_.take(job.lines * ceil_div(job.cells, job.recipe->cells_per_step) *
-                           vectors_in(job.item * spreader_.sum_bytes, spreader_.vector_bytes));
+    job.ahead =
+        loop_.prefetcher().take(job.lines * ceil_div(job.cells, job.recipe->cells_per_step) *
+                                vectors_in(job.item * spreader_.sum_bytes, spreader_.vector_bytes));
     spreader_.expand(job);
   }
 

@@ -27,15 +27,8 @@ int64_t cells_per_step(const SpreadPlan& plan, int a, const Dims& tile) {
   return 4 * spare <= most ? most - spare : most;
 }
 
-Dims most_windows(const PoolProblem& problem, Dims tile) {
-  for (int a = 0; a < kSpatialAxes; ++a) {
-    tile[dim_of(a)] = most_windows_over(problem.axis[a], tile[dim_of(a)]);
-  }
-  return tile;
-}
-
 int64_t buffer_bytes(const SpreadPlan& plan, const Dims& tile) {
-  Dims held = most_windows(plan.problem, tile);
+  Dims held = most_windows_over(plan.problem, tile);
   // Without overflow, however many windows there are.
   double most = 0;
   for (int dim = kChannel; dim >= kDepth; --dim) {
@@ -51,7 +44,7 @@ int64_t buffer_bytes(const SpreadPlan& plan, const Dims& tile) {
 Estimate estimate(const SpreadPlan& plan, const Dims& tile) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
   const PoolProblem& problem = plan.problem;
-  const Dims windows = most_windows(problem, tile);
+  const Dims windows = most_windows_over(problem, tile);
   const int lanes = plan.spreader.vector_bytes / plan.spreader.sum_bytes;
   const int64_t scratch_bytes = 2 * buffer_bytes(plan, tile);
   const double store = cost::kStore + 2 * cost::far_share(real(scratch_bytes)) * cost::kFarByte *

@@ -76,7 +76,7 @@ void for_each_tap(const TakePlan& plan, const Index* index, int64_t position, co
 template <class Index, class Visit>
 void for_each_target(const TakePlan& plan, const Call& call, int64_t outer, Range<int64_t> pixels,
                      const Visit visit) {
-  const PoolProblem problem = plan.problem;
+  const PoolProblem& problem = plan.problem;
   const int64_t inner = problem.inner;
   const Index* index =
       static_cast<const Index*>(call.data[1]) + outer * problem.output_plane() * inner;
@@ -141,7 +141,7 @@ struct Slice {
 template <class Bits, class Index>
 void take(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
   const int64_t plane = plan.problem.output_plane();
-  for (int64_t outer = (end - 1) / plane; outer >= begin / plane; --outer) {
+  for (int64_t outer = (end - 1) / plane; (outer + 1) * plane > begin; --outer) {
     const Range<int64_t> pixels{greater<int64_t>(begin - outer * plane, 0),
                                 lesser(end - outer * plane, plane)};
     const Slice<Bits> slice(plan.problem, call, outer);

@@ -1,4 +1,4 @@
-// How a thread goes through its tiles of dx, with the next one's memory on its way.
+// How a thread goes through its tiles of cells, with the next one's memory on its way.
 #pragma once
 
 #include "cpu/pool/prefetcher.h"
@@ -24,7 +24,7 @@ class TileLoop {
     }
   }
 
-  Lookahead take(int64_t beats) { return prefetcher_.take(beats); }
+  Prefetcher& prefetcher() { return prefetcher_; }
 
   // Runs a loop with so many lanes between a box of an operand and its place in scratch.
   template <class Body>
@@ -33,7 +33,7 @@ class TileLoop {
     const Dims pitch = dense_pitches(shape);
     const Walk walk({place, dot(box.first, pitch)}, box.count, scratch_pitch, pitch);
     walk.for_each_block(kFinishedSums, [&](Block& block) {
-      block.ahead = take(block.vectors(lanes));
+      block.ahead = prefetcher_.take(block.vectors(lanes));
       body(block);
     });
   }

@@ -13,6 +13,8 @@ inline constexpr int64_t kMostGatheredTaps = 1024;
 // Longer maxima with overlap are built from shorter ones, this many at a time.
 inline constexpr int64_t kMostDirectTaps = 7;
 inline constexpr int64_t kTapsPerRound = 4;
+// So are longer sums, if their length has factors.
+inline constexpr int64_t kMostDirectTerms = 9;
 // Smaller windows never gain by folding.
 inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
@@ -42,6 +44,15 @@ inline constexpr int64_t kMostRecipeTiles = 1 << 20;
 inline constexpr int64_t kLeastStridesPerTile = 8;
 // How far ahead of an index's target x is prefetched: about what arrives during one miss.
 inline constexpr int64_t kTakenAheadBytes = 4096;
+// A slice of dx up to this size stays cached between being cleared and being added to.
+inline constexpr int64_t kLargestDirectSliceBytes = 256 << 10;
+// This many slices are enough for threads to share, and this many windows are too few to need it.
+inline constexpr int64_t kLeastSharedSlices = 16;
+inline constexpr int64_t kMostUnsharedWindows = 4096;
+// Written by one call of the C library: enough to hide the call, and no more than L1 holds.
+inline constexpr int64_t kFilledBytes = 16 << 10;
+// With more of x for each window, copying all of it costs more than finding cells in place.
+inline constexpr int64_t kMostCollectedBytes = 128;
 // The unpool gradient keeps marks for this many outer slices, which bounds its threads.
 inline constexpr int64_t kMarkedSlices = 32;
 
@@ -91,7 +102,7 @@ inline constexpr double kHalvedWindow = 4;
 inline constexpr double kHalvedVector = 1.2;
 inline constexpr double kFoldedWindow = 500;
 inline constexpr double kFoldedChunk = 20;
-inline constexpr double kScatteredWindow = 2;
+inline constexpr double kScatteredWindow = 6;
 inline constexpr double kSpreadTile = 1000;  // it starts more loops than other tiles
 inline constexpr double kSpreadStep = 15;    // loading the terms of a step
 inline constexpr double kRetracedTap = 3;    // a vector, there and back

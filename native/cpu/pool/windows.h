@@ -23,6 +23,13 @@ inline int64_t most_windows_over(const Axis& axis, int64_t cells) {
                 axis.output);
 }
 
+inline Dims most_windows_over(const PoolProblem& problem, Dims tile) {
+  for (int a = 0; a < kSpatialAxes; ++a) {
+    tile[dim_of(a)] = most_windows_over(problem.axis[a], tile[dim_of(a)]);
+  }
+  return tile;
+}
+
 // Goes through adaptive windows without dividing. Cells count from the first window's start.
 class AdaptiveSteps {
  public:
@@ -51,14 +58,17 @@ class AdaptiveSteps {
   int64_t start_ = 0;
 };
 
+inline bool is_one_whole_window(const Axis& axis) {
+  return axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 &&
+         axis.pad_before == 0;
+}
+
 // The same problem, with the last axes made one where a single window is just all of each.
 inline PoolProblem with_whole_axes_merged(PoolProblem problem) {
-  const auto is_whole = [](const Axis& axis) {
-    return axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 &&
-           axis.pad_before == 0;
-  };
   auto& [depth, height, width] = problem.axis;
-  for (int merged = 1; merged < kSpatialAxes && is_whole(height) && is_whole(width); ++merged) {
+  for (int merged = 1;
+       merged < kSpatialAxes && is_one_whole_window(height) && is_one_whole_window(width);
+       ++merged) {
     const int64_t cells = height.input * width.input;
     width = {.input = cells, .kernel = cells, .stride = cells};
     height = std::exchange(depth, Axis{});

@@ -1,8 +1,9 @@
-// The loops of the max gradient and unpooling: vectors find where each window's value goes, and
-// scalar code puts it there, in row-major order of the windows.
+// The loops that follow an index: vectors find each window's cell, and scalar code moves its value
+// there or back, in the order of the windows.
 #include <bit>
 
 #include "cpu/pool/adder.h"
+#include "cpu/pool/collect.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/simd/pool_loops.h"
 
@@ -91,7 +92,7 @@ Words pixels_of_taps(const Aim& aim, const Index* index, int64_t entry, auto lan
 
 // Calls `body(position, entry, lanes)` once for each vector of the batch.
 template <int kStep, class Body>
-void for_each_vector(const Batch batch, const Body& body) {
+void for_each_batch_vector(const Batch batch, const Body& body) {
   for (int64_t run = 0; run < batch.runs; ++run) {
     const int64_t position = batch.position + run * batch.pitch;
     const int64_t entry = run * batch.table_pitch;
@@ -107,7 +108,7 @@ template <class Index>
   const Words spare = iota<Words>() + aim.spare_cell;
   Words hits{};
   pool::Lookahead ahead = batch.ahead;
-  for_each_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
+  for_each_batch_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
     const Index* index = static_cast<const Index*>(indices) + position;
     ahead.beat();
     Words pixels;
@@ -162,7 +163,7 @@ template <class T, Overlap kOverlap>
     add_runs(dy + batch.position, batch.pitch);
   } else {
     alignas(kVectorBytes) std::array<Sum, pool::kScatterBatch + pool::kSpareCells> values;
-    for_each_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
+    for_each_batch_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
       store(values.data() + entry, widen<T>(lanes.template load<Stored<T>>(dy + position)));
     });
     add_runs(values.data(), batch.table_pitch);
@@ -185,18 +186,63 @@ template <class T>
   });
 }
 
+template <class Bits>
+[[gnu::flatten]] void load_loop(const Block& block, const void* x, void* cells) {
+  for_each_vector<kLanes<Bits>>(block, [&](Place at, auto lanes) {
+    lanes.store(static_cast<Bits*>(cells) + at.scratch,
+                lanes.template load<Vector<Bits>>(static_cast<const Bits*>(x) + at.operand));
+  });
+}
+
+template <class Bits, pool::Reading kReading>
+void collect_loop(const Batch& shared_batch, const uint32_t* targets, uint32_t spare_cell,
+                  void* scratch, void* values) {
+  Batch batch = shared_batch;
+  auto* const cells = static_cast<Bits*>(scratch);
+  Bits unused;
+  for (int64_t run = batch.runs - 1; run >= 0; --run) {
+    Bits* const y = static_cast<Bits*>(values) + batch.position + run * batch.pitch;
+    const uint32_t* const aims = targets + run * batch.table_pitch;
+    const auto move = [&](int64_t i) __attribute__((always_inline)) {
+      const uint32_t target = aims[i];
+      // Without a branch, which the windows at a tile's edge would defeat.
+      *(__builtin_expect_with_probability(target < spare_cell, true, 0.5) ? y + i : &unused) =
+          cells[target];
+      if constexpr (kReading == pool::Reading::kClears) cells[target] = 0;
+    };
+    int64_t left = batch.run;
+    for (; left >= pool::kWindowsPerBeat; left -= pool::kWindowsPerBeat) {
+      batch.ahead.beat();
+#pragma GCC unroll 8
+      for (int i = 1; i <= pool::kWindowsPerBeat; ++i) move(left - i);
+    }
+    while (left > 0) move(--left);
+  }
+}
+
+pool::AimLoop aim_loop_for(const PoolProblem& problem) {
+  return {kCount,
+          visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; })};
+}
+
 pool::Adder make_adder(const PoolProblem& problem, Overlap overlap) {
-  pool::Adder adder = pool::visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
+  return pool::visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
     auto* add = &add_loop<T, Overlap::kAdds>;
     if constexpr (std::is_integral_v<T>) {
       if (overlap == Overlap::kOverwrites) add = &add_loop<T, Overlap::kOverwrites>;
     }
-    return pool::Adder{overlap, kCount, kLanes<Wide<T>>, sizeof(Wide<T>),
-                       nullptr, add,    finish_loop<T>,  [] { finish_streaming(); }};
+    return pool::Adder{overlap, kLanes<Wide<T>>, sizeof(Wide<T>),           aim_loop_for(problem),
+                       add,     finish_loop<T>,  [] { finish_streaming(); }};
   });
-  adder.aim =
-      visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; });
-  return adder;
+}
+
+pool::Collector make_collector(const PoolProblem& problem, pool::Reading reading) {
+  using enum pool::Reading;
+  return visit_unsigned(bytes_of(problem.dtype), [&]<class Bits>(Bits) {
+    return pool::Collector{
+        reading, kLanes<Bits>, aim_loop_for(problem), load_loop<Bits>,
+        reading == kKeeps ? collect_loop<Bits, kKeeps> : collect_loop<Bits, kClears>};
+  });
 }
 
 }  // namespace
@@ -207,6 +253,11 @@ namespace pyops::cpu::pool {
 template <>
 Adder adder_for<PYOPS_LEVEL::kLevel>(const PoolProblem& problem, Overlap overlap) {
   return PYOPS_LEVEL::make_adder(problem, overlap);
+}
+
+template <>
+Collector collector_for<PYOPS_LEVEL::kLevel>(const PoolProblem& problem, Reading reading) {
+  return PYOPS_LEVEL::make_collector(problem, reading);
 }
 
 }  // namespace pyops::cpu::pool

@@ -1,0 +1,129 @@
+#include "cpu/pool/aimer.h"
+
+#include "cpu/pool/windows.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+// Coordinates and cells relative to a tile are held in 32-bit lanes.
+constexpr int64_t kLargestOffset = int64_t{1} << 30;
+
+// A batch grows outwards for as long as every tile has all the windows on the dimension before, so
+// that a smaller batch uses the start of the same tables.
+void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
+  const Dims& tile = plan.held;
+  const Dims cells = input_shape(problem);
+  const Dims windows = most_windows_over(problem, tile);
+  plan.batch = {1, 1, 1, 1, tile[kChannel]};
+  if (tile[kChannel] < problem.inner) plan.run_dim = kColumn;
+  for (const Dim dim : {kColumn, kRow, kPlane}) {
+    plan.batch[dim] = lesser(windows[dim], kScatterBatch / product(plan.batch));
+    if (plan.run_dim == dim || tile[dim] < cells[dim]) break;
+    if (plan.batch[dim] < output_shape(problem)[dim]) break;
+  }
+
+  const int64_t plane_cells = product(plan.held, kDepth);
+  const auto table = [&](const Dims& weights) {
+    const int64_t size = product(plan.batch);
+    std::vector<uint32_t> entries(size + kSpareCells);
+    for_each_element(plan.batch, {{}, plan.batch}, [&](const Dims& at, int64_t position) {
+      entries[position] = static_cast<uint32_t>(dot(at, weights));
+    });
+    for (int64_t spare = 0; spare < kSpareCells; ++spare) entries[size + spare] = entries[spare];
+    return entries;
+  };
+  plan.bases = table({plane_cells, 0, 0, 0, 1});
+  if (!problem.compact()) return;
+  plan.rows = table({0, 0, problem.axis[1].stride, 0, 0});
+  plan.columns = table({0, 0, 0, problem.axis[2].stride, 0});
+}
+
+void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
+  const auto& [depth, height, width] = problem.axis;
+  const Dims& held = plan.held;
+  Aim& aim = plan.aim;
+  aim.slice_pixels = static_cast<uint32_t>(held[kRow] * held[kColumn]);
+  aim.row_pixels = static_cast<uint32_t>(held[kColumn]);
+  aim.channels = static_cast<uint32_t>(held[kChannel]);
+  aim.ring_cells = static_cast<uint32_t>(product(held, kDepth));
+  if (problem.compact()) {
+    aim.splits_slices = depth.kernel > 1;
+    aim.slice = Divisor(height.kernel * width.kernel);
+    aim.row = Divisor(width.kernel);
+    aim.taps = static_cast<uint32_t>(problem.tap_count());
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      aim.dilation[a] = static_cast<uint32_t>(problem.axis[a].dilation);
+    }
+  } else {
+    aim.splits_slices = held[kDepth] > 1 && aim.slice_pixels < height.input * width.input;
+    aim.splits_rows = held[kRow] > 1 && held[kColumn] < width.input;
+    aim.slice = Divisor(height.input * width.input);
+    aim.row = Divisor(width.input);
+  }
+}
+
+}  // namespace
+
+bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes) {
+  const auto real = [](int64_t count) { return static_cast<double>(count); };
+  for (const Axis& axis : problem.axis) {
+    if (problem.compact() && axis.extent() >= kLargestOffset) return false;
+  }
+  const double width = real(problem.axis[2].input);
+  const double span =
+      (real(held[kDepth] - 1) * real(problem.axis[1].input) + real(held[kRow] - 1)) * width;
+  const double cells = real(held[kPlane] * held[kDepth]) * real(product(held, kRow));
+  return (cells + kSpareCells) * cell_bytes <= kScratchBytes - 64 &&
+         held[kChannel] <= kScatterBatch && span < kLargestOffset;
+}
+
+AimingPlan plan_aiming(const PoolProblem& problem, const Dims& held, const AimLoop& loop) {
+  AimingPlan plan;
+  plan.loop = loop;
+  plan.held = held;
+  plan_batch(problem, plan);
+  plan_aim(problem, plan);
+  return plan;
+}
+
+// NOLINTNEXTLINE(*-member-init): each batch writes its targets
+Aimer::Aimer(const PoolProblem& problem, const AimingPlan& plan, const void* index)
+    : problem_(problem),
+      plan_(plan),
+      index_(index),
+      index_pitch_(dense_pitches(output_shape(problem))),
+      aim_(plan.aim) {
+  aim_.bases = plan.bases.data();
+  aim_.rows = plan.rows.data();
+  aim_.columns = plan.columns.data();
+}
+
+void Aimer::open(const Box& cells, int64_t ring_slot) {
+  corner_ = cells.first;
+  for (int a = 0; a < kSpatialAxes; ++a)
+    aim_.open[a] = static_cast<uint32_t>(cells.count[dim_of(a)]);
+  aim_.first_cell =
+      (corner_[kDepth] * problem_.axis[1].input + corner_[kRow]) * problem_.axis[2].input +
+      corner_[kColumn];
+  aim_.ring_start = static_cast<uint32_t>(ring_slot * product(plan_.held, kRow));
+}
+
+Aimed Aimer::aim(const Box& windows, Prefetcher& prefetcher) {
+  for (int a = 0; a < kSpatialAxes && problem_.compact(); ++a) {
+    const int dim = dim_of(a);
+    aim_.first_tap[a] =
+        static_cast<uint32_t>(problem_.axis[a].start(windows.first[dim]) - corner_[dim]);
+  }
+  const int64_t origin = (windows.first[kPlane] - corner_[kPlane]) * aim_.ring_cells;
+  aim_.spare_cell = static_cast<uint32_t>(plan_.held[kPlane] * aim_.ring_cells - origin);
+  const Dim dim = plan_.run_dim;
+  Batch batch{dot(windows.first, index_pitch_), windows.count[dim], product(windows.count, dim + 1),
+              index_pitch_[dim], product(plan_.batch, dim + 1)};
+  if (batch.run == batch.pitch) batch = {batch.position, 1, batch.runs * batch.run, 0, 0};
+  batch.ahead = prefetcher.take(batch.runs * vectors_in(batch.run, plan_.loop.lanes));
+  hits_ += plan_.loop.run(aim_, batch, index_, targets_.data());
+  batch.ahead = prefetcher.take(batch.runs * (batch.run / kWindowsPerBeat));
+  return {batch, targets_.data(), origin, aim_.spare_cell};
+}
+
+}  // namespace pyops::cpu::pool

@@ -1,0 +1,105 @@
+#include "cpu/pool/collect.h"
+
+#include <atomic>
+#include <cstring>
+
+#include "common/dtype.h"
+#include "cpu/pool/aimer.h"
+#include "cpu/pool/take.h"
+#include "cpu/pool/tile_loop.h"
+#include "cpu/pool/windows.h"
+#include "cpu/threads.h"
+
+namespace pyops::cpu::pool {
+namespace {
+
+struct CollectPlan {
+  PoolProblem problem;
+  Collector collector;
+  TileGrid grid;  // of x
+  AimingPlan aiming;
+  int64_t moved_bytes;
+};
+
+// Returns how many windows found their cells.
+int64_t collect(const CollectPlan& plan, const Call& call, Range<int64_t> tiles) {
+  const PoolProblem& problem = plan.problem;
+  const Collector& loops = plan.collector;
+  const int bytes = bytes_of(problem.dtype);
+  const Dims pitch = dense_pitches(plan.aiming.held);
+  alignas(64) std::array<char, kScratchBytes> cells;
+  std::memset(&cells[product(plan.aiming.held) * bytes], 0, kSpareCells * bytes);
+  TileLoop loop;
+  Aimer aimer(problem, plan.aiming, call.data[1]);
+  const auto prefetch = [&](Prefetcher& prefetcher, const Box& tile) {
+    const Box windows = windows_over(problem, tile);
+    prefetcher.add(call.data[0], bytes, input_shape(problem), tile);
+    prefetcher.add(call.data[1], problem.index_bytes, output_shape(problem), windows);
+    prefetcher.add(call.data[2], bytes, output_shape(problem), windows);
+  };
+  loop.run(plan.grid, tiles, plan.moved_bytes, prefetch, [&](const Box& tile) {
+    loop.transfer(input_shape(problem), tile, 0, pitch, loops.loaded_lanes,
+                  [&](const Block& block) { loops.load(block, call.data[0], cells.data()); });
+    aimer.open(tile);
+    aimer.for_each_batch(windows_over(problem, tile), Direction::kBackwards, loop.prefetcher(),
+                         [&](const Aimed& aimed) {
+                           loops.collect(aimed.batch, aimed.targets, aimed.spare_cell,
+                                         &cells[aimed.origin * bytes], call.data[2]);
+                         });
+  });
+  return aimer.hits();
+}
+
+Estimate estimate(const PoolProblem& problem, const Dims& tile) {
+  const Dims windows = most_windows_over(problem, tile);
+  const int bytes = bytes_of(problem.dtype);
+  const auto tile_bytes = static_cast<double>(product(tile) * bytes);
+  double visits = 1;
+  for (const int64_t count : windows) visits *= static_cast<double>(count);
+  const bool fits = can_aim_into(problem, tile, bytes);
+  double cycles = cost::kTile + visits * cost::kScatteredWindow +
+                  2 * tile_bytes * cost::far_share(tile_bytes) * cost::kFarByte +
+                  cost::of_traffic(tile_bytes + visits * (bytes + problem.index_bytes)) +
+                  cost::of_runs(tile, input_shape(problem), bytes);
+  for (const int each : {bytes, problem.index_bytes}) {
+    cycles += cost::of_runs(windows, output_shape(problem), each);
+  }
+  return {cycles, fits};
+}
+
+// Whether `take.h`, which reads x in place, is likely the slower.
+bool gains_by_tiles(const PoolProblem& problem, Reading reading) {
+  const int64_t cells_per_window = problem.input_plane() / problem.output_plane();
+  const bool is_dense = cells_per_window <= kMostCollectedBytes / bytes_of(problem.dtype);
+  if (reading == Reading::kKeeps) return is_dense && problem.compact();
+  // Its marks give threads only whole outer slices to share.
+  return is_dense || problem.outer < kMarkedSlices / 4;
+}
+
+}  // namespace
+
+Prepared prepare_collect(const PoolProblem& problem, const Collector& collector) {
+  if (!gains_by_tiles(problem, collector.reading)) return Refusal{"reading x in place is faster"};
+  const int bytes = bytes_of(problem.dtype);
+  const auto choice = cheapest_tile(input_shape(problem), 64 / bytes,
+                                    [&](const Dims& tile) { return estimate(problem, tile); });
+  if (!choice) return Refusal{"a window spans 2^30 cells or more"};
+  CollectPlan plan{
+      problem, collector, TileGrid(input_shape(problem), choice->tile, TileGrid::kMemoryOrder),
+      plan_aiming(problem, choice->tile, collector.aim),
+      problem.input_count() * bytes + problem.output_count() * (bytes + problem.index_bytes)};
+  const auto in_place =
+      collector.reading == Reading::kKeeps ? prepare_take : prepare_unpool_gradient;
+  Launch anywhere = std::get<Launch>(in_place(problem, {}));
+  const int64_t workspace_bytes = anywhere.workspace_bytes;
+  auto run = [plan = std::move(plan), anywhere = std::move(anywhere)](const Call& call) {
+    std::atomic<int64_t> found = 0;
+    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
+                 [&](int64_t begin, int64_t end) { found += collect(plan, call, {begin, end}); });
+    // A window that no tile took has an index that is bad, or far from the window.
+    if (found != plan.problem.output_count()) anywhere.run(call);
+  };
+  return Launch{std::move(run), workspace_bytes};
+}
+
+}  // namespace pyops::cpu::pool

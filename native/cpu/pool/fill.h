@@ -1,0 +1,11 @@
+// The gradient of a global average: each slice of dx is one pixel, over and over.
+#pragma once
+
+#include "cpu/pool/spreader.h"
+
+namespace pyops::cpu::pool {
+
+// None for other windows, and for a result so large that spreading streams it.
+std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader);
+
+}  // namespace pyops::cpu::pool
