@@ -14,7 +14,8 @@ from pyops._adaptive_pooling import (
 from pyops._block_moves import batch_to_space, depth_to_space, space_to_batch, space_to_depth
 from pyops._device_array import DeviceArray, to_device
 from pyops._errors import DeviceError, UnsupportedError
-from pyops._gpu import cuda_available, synchronize
+from pyops._gpu import cuda_available
+from pyops._late_errors import synchronize
 from pyops._operator import Operator
 from pyops._plan import Plan
 from pyops._pooling import (

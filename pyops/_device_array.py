@@ -10,13 +10,14 @@ from typing import Any, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from pyops import _dlpack
-from pyops._abi import CPU, DTYPE_NAMES, check, lib
+from pyops import _dlpack, _exports
+from pyops._abi import CPU, DTYPE_NAMES
 from pyops._attributes import spelled
 from pyops._builtins import address_of, gpu_copy, gpu_start_copy
-from pyops._gpu import LEGACY_STREAM, device_name, parse_device, raise_recorded_error, stream_handle
+from pyops._gpu import device_name, parse_device
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation, GpuMemory, Stream
 from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype
+from pyops._late_errors import raise_recorded_error
 from pyops._strides import byte_span, c_strides, extent
 
 
@@ -32,12 +33,6 @@ def _checked_shape(shape: int | Sequence[int]) -> tuple[int, ...]:
     if any(size < 0 for size in sizes):
         raise ValueError(f"DeviceArray: shape={shape} must have no negative size")
     return sizes
-
-
-def _consumer_stream(stream: Any) -> int | None:
-    if stream == 0:
-        raise ValueError("is ambiguous in DLPack; write 1 for the legacy default stream")
-    return None if stream == _dlpack.NO_STREAM else stream_handle(stream or LEGACY_STREAM)
 
 
 def _gpu_number(function: str, device: Any) -> int:
@@ -153,18 +148,7 @@ class DeviceArray:
 
     @property
     def __cuda_array_interface__(self) -> dict[str, Any]:
-        if self._dtype.kind == "V":
-            # Consumers then look for DLPack instead.
-            raise AttributeError(f"__cuda_array_interface__ has no name for {self._dtype}")
-        is_c_order = self._strides == c_strides(self._shape, self._dtype.itemsize)
-        return {
-            "version": 3,
-            "shape": self._shape,
-            "strides": None if is_c_order else self._strides,
-            "typestr": self._dtype.str,
-            "data": (self._ptr if self.size else 0, False),
-            "stream": self._memory.lend() or LEGACY_STREAM,
-        }
+        return _exports.as_interface(self)
 
     def __dlpack_device__(self) -> tuple[int, int]:
         return _dlpack.CUDA, self._memory.device
@@ -178,22 +162,7 @@ class DeviceArray:
         copy: bool | None = None,
     ) -> Any:
         """The consumer's stream waits for the work on this array."""
-        home, host = self.__dlpack_device__(), (_dlpack.HOST, 0)
-        wanted = home if dl_device is None else tuple(dl_device)
-        if wanted == host and copy is not False:
-            moved = self.numpy()
-            return _dlpack.make_capsule(moved, address_of(moved), host, max_version, is_copy=True)
-        if wanted != home:
-            raise BufferError(
-                f"DeviceArray.__dlpack__: dl_device={dl_device} with copy={copy}, but the array is "
-                f"on {home} and can only be copied to the CPU"
-            )
-        consumer = spelled("DeviceArray.__dlpack__", "stream", stream, _consumer_stream)
-        array = self._copy() if copy else self
-        capsule = _dlpack.make_capsule(array, array._ptr, home, max_version, bool(copy))
-        if consumer not in (None, producer := array._memory.lend()):
-            check(lib.pyops_gpu_stream_wait(home[1], consumer, producer))
-        return capsule
+        return _exports.as_capsule(self, stream, max_version, dl_device, copy)
 
     def __array__(self, dtype: object = None, copy: object = None) -> NoReturn:
         raise TypeError("a DeviceArray is on a GPU; call .numpy() to copy it to the host")

@@ -9,7 +9,8 @@ from typing import Any, NamedTuple
 from pyops import _abi
 from pyops._abi import CPU, check, lib
 from pyops._builtins import run
-from pyops._gpu import device_name, devices_in_use, status_word_for_call
+from pyops._gpu import device_name, devices_in_use
+from pyops._late_errors import status_word_for_call
 from pyops._shapes import to_tensor
 
 

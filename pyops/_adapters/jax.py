@@ -15,8 +15,9 @@ from pyops._adapters.jax_primitive import apply
 from pyops._adapters.jax_types import layout_on
 from pyops._calls import Call, call_of
 from pyops._forcing import forced
-from pyops._gpu import devices_in_use, other_records, raise_recorded_error
+from pyops._gpu import devices_in_use
 from pyops._gradients import TAKES_INDEX
+from pyops._late_errors import other_records, raise_recorded_error
 from pyops._plan import Layout
 from pyops._seeds import SEEDED_OPERATORS
 from pyops._visiting import gpu_to_visit

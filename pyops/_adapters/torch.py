@@ -19,8 +19,9 @@ from pyops._adapters.base import (
     as_tuple,
     one_or_all,
 )
-from pyops._adapters.torch_autograd import apply, are_plain, in_plain_mode, needs_derivative
+from pyops._adapters.torch_autograd import apply
 from pyops._adapters.torch_memory import make_allocator, on_stream, stream_getter
+from pyops._adapters.torch_modes import are_plain, in_plain_mode, needs_derivative
 from pyops._adapters.torch_shapes import dtype_name
 from pyops._adapters.torch_shortcut import plain_shortcut, training_shortcut
 from pyops._attributes import spelled

@@ -9,18 +9,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 from torch._C import (
-    DispatchKey,
     _are_functorch_transforms_active,
     _has_storage,
     _is_tracing,
-    _len_torch_dispatch_stack,
-)
-from torch._C import _dispatch_tls_is_dispatch_key_included as _is_key_included
-from torch._C._functorch import (
-    TransformType,
-    get_interpreter_stack,
-    is_legacy_batchedtensor,
-    peek_interpreter_stack,
 )
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import Function, forward_ad
@@ -30,13 +21,16 @@ from torch.overrides import has_torch_function
 from pyops import _gradients
 from pyops._adapters.base import as_tuple
 from pyops._adapters.torch_library import Library, memory_format_of
+from pyops._adapters.torch_modes import (
+    Tensors,
+    are_plain,
+    has_dispatch_mode,
+    is_functionalized,
+    needs_derivative,
+)
 from pyops._adapters.torch_shapes import check_example, results_of
 from pyops._batching import batched
 from pyops._calls import Call, operator_for
-
-Tensors = Sequence[Tensor]
-
-_PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def apply(call: Call, tensors: Tensors) -> Tensors:
@@ -46,7 +40,7 @@ def apply(call: Call, tensors: Tensors) -> Tensors:
     call = _gradients.runnable(call, tensors[0].shape)
     is_transformed = _are_functorch_transforms_active()
     # Neither of these takes an autograd.Function along, but the operators have the same rules.
-    if _is_functionalized() if is_transformed else torch.compiler.is_exporting():
+    if is_functionalized() if is_transformed else torch.compiler.is_exporting():
         return _library.dispatch(call, tensors)
     function: Any = _Transformed if is_transformed else _Differentiated
     if not needs_derivative(tensors):
@@ -67,55 +61,9 @@ def apply(call: Call, tensors: Tensors) -> Tensors:
     return results if keeping is call else results[:1]
 
 
-def _is_functionalized() -> bool:
-    return any(each.key() == TransformType.Functionalize for each in get_interpreter_stack())
-
-
-def _innermost_transform() -> TransformType | None:
-    return peek_interpreter_stack().key() if _are_functorch_transforms_active() else None
-
-
-def needs_derivative(tensors: Tensors) -> bool:
-    if torch.is_grad_enabled():
-        for tensor in tensors:
-            if tensor.requires_grad:
-                return True
-    if forward_ad._current_level < 0:
-        return False
-    if _innermost_transform() == TransformType.Vmap:
-        return False  # the batching rule asks again, of the whole batch
-    if any(map(is_legacy_batchedtensor, tensors)):
-        return False  # as in `jacobian(vectorize=True)`, which asks again for each entry
-    unpack: Any = forward_ad.unpack_dual
-    return any(unpack(tensor).tangent is not None for tensor in tensors)
-
-
-def _has_dispatch_mode() -> bool:
-    # Those that come before the dispatcher are on a stack of their own.
-    return bool(_len_torch_dispatch_stack()) or _is_key_included(DispatchKey.PreDispatch)
-
-
-def in_plain_mode() -> bool:
-    """Whether no transform, tracer, dispatch mode or forward-mode level is active."""
-    return not (
-        _are_functorch_transforms_active()
-        or _has_dispatch_mode()
-        or _is_tracing()
-        or forward_ad._current_level >= 0
-    )
-
-
-def are_plain(tensors: Tensors) -> bool:
-    """Not so a subclass, a meta tensor, or a wrapper that a transform has left behind."""
-    for tensor in tensors:
-        if type(tensor) not in _PLAIN_TYPES or not _has_storage(tensor) or tensor.is_meta:
-            return False
-    return True
-
-
 def _run(call: Call, tensors: Tensors) -> Tensors:
     """Goes through PyTorch's dispatcher only where it must, as that costs more than a launch."""
-    if _has_dispatch_mode() or not are_plain(tensors):
+    if has_dispatch_mode() or not are_plain(tensors):
         return _library.dispatch(call, tensors)
     return as_tuple(operator_for(call)._call(tuple(tensors), None, None, None, now=True))
 

@@ -17,9 +17,10 @@ from torch.overrides import has_torch_function
 
 from pyops import _gradients
 from pyops._adapters.base import Adapter, Shortcut, as_tuple, one_or_all
-from pyops._adapters.torch_autograd import Derivative, Tensors, are_plain, in_plain_mode
+from pyops._adapters.torch_autograd import Derivative
 from pyops._adapters.torch_library import memory_format_of
 from pyops._adapters.torch_memory import stream_getter
+from pyops._adapters.torch_modes import Tensors, are_plain, in_plain_mode
 from pyops._calls import Call, operator_for
 from pyops._plan import Plan
 
