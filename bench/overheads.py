@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import os
 import statistics
 import subprocess
 import sys
@@ -73,14 +74,20 @@ def _print_plans(device: str) -> None:
         print(f"| `{function}` | {' | '.join(cells)} |")
 
 
+def _import_seconds() -> float:
+    """With cached bytecode, as pip installs it."""
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    command = [sys.executable, "-c", _IMPORT]
+    return min(float(subprocess.check_output(command, env=variables)) for _ in range(5))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser("python -m bench.overheads", description=__doc__)
     default = "cuda" if pyops.cuda_available() else "cpu"
     parser.add_argument("--device", choices=("cpu", "cuda"), default=default)
     device = parser.parse_args().device
     _print_plans(device)
-    imports = [float(subprocess.check_output([sys.executable, "-c", _IMPORT])) for _ in range(5)]
-    print(f"\n`import pyops` after NumPy: {min(imports) * 1e3:.1f} ms")
+    print(f"\n`import pyops` after NumPy: {_import_seconds() * 1e3:.1f} ms")
 
 
 if __name__ == "__main__":
