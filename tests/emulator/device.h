@@ -96,6 +96,13 @@ T atomicMax(T* address, T value) {
   return old;
 }
 
+template <class T>
+T atomicAdd(T* address, T value) {
+  const T old = *address;
+  *address = old + value;
+  return old;
+}
+
 inline float __fdividef(float a, float b) { return a / b; }
 
 template <class Real>

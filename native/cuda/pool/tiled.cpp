@@ -4,6 +4,7 @@
 #include "cuda/kernels.h"
 #include "cuda/pool/axiswise/axiswise.h"
 #include "cuda/pool/columns/tiling.h"
+#include "cuda/pool/place/place.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
@@ -56,11 +57,25 @@ Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device)
   if (problem.index_bytes == 0) {
     return Refusal{"the window is unusual, or its stride doesn't divide the input"};
   }
-  if (problem.tap_count() >= 9 && overlap_of(problem) <= 1 && !is_dilated(problem) &&
-      has_small_slices(problem)) {
-    return Refusal{"the wide kernel is faster where large windows don't overlap"};
-  }
-  return prepare_scatter(problem, *small, device);
+  constexpr int kMostPlacedPhases = 6;
+  if (contains(kFloats, problem.dtype) && count_phases(problem) > kMostPlacedPhases)
+    return prepare_scatter(problem, *small, device);
+  return prepare_placed_gradient(problem, device);
+}
+
+bool can_gather_from_taps(PoolProblem problem, pyops_device device) {
+  problem.index_bytes = problem.compact_index_bytes();
+  const std::optional<SmallProblem> small = narrowed(problem);
+  return small && prepare_gather(problem, *small, limits_of(device));
+}
+
+Prepared prepare_fused_gradient(const PoolProblem& problem, pyops_device device) {
+  constexpr int64_t kMostSearchedTaps = 18;
+  Prepared retrace = prepare_retrace(problem, device);
+  if (std::holds_alternative<Launch>(retrace)) return retrace;
+  if (problem.tap_count() > kMostSearchedTaps || can_gather_from_taps(problem, device))
+    return Refusal{"argmax and a gradient from its index are faster"};
+  return prepare_searched_gradient(problem, device);
 }
 
 }  // namespace
@@ -69,7 +84,7 @@ void add_tiled_pooling_kernels(KernelList& list) {
   add_pool_kernels(list, "tiled",
                    {.forward = prepare_tiled_forward,
                     .scatter = prepare_tiled_gradient,
-                    .gradient_from_input = prepare_retrace,
+                    .gradient_from_input = prepare_fused_gradient,
                     .average_gradient = prepare_tiled_gradient,
                     .abilities = kAllAbilities});
 }

@@ -1,5 +1,7 @@
 #include "cuda/pool/wide.h"
 
+#include "cuda/pool/place/place.h"
+
 namespace pyops::cuda {
 
 double overlap_of(const PoolProblem& problem) {
@@ -31,6 +33,22 @@ Prepared prepare_long_forward(const PoolProblem& problem, pyops_device device) {
       return *std::move(launch);
   }
   return prepare_wide(problem, device);
+}
+
+Prepared prepare_placed_gradient(const PoolProblem& problem, pyops_device device) {
+  return prepare_place(problem, PlaceJob::kAdd, device);
+}
+
+Prepared prepare_unpool(const PoolProblem& problem, pyops_device device) {
+  return prepare_place(problem, PlaceJob::kUnpool, device);
+}
+
+Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device device) {
+  return prepare_place(problem, PlaceJob::kUnpoolGradient, device);
+}
+
+Prepared prepare_take(const PoolProblem& problem, pyops_device device) {
+  return prepare_place(problem, PlaceJob::kTake, device);
 }
 
 }  // namespace pyops::cuda

@@ -1,228 +1,232 @@
 #include "cuda/pool/place/plan.h"
 
 #include <algorithm>
-#include <cmath>
-
-#include "common/dtype.h"
+#include <utility>
 
 namespace pyops::cuda {
 namespace {
 
-// Six blocks share a multiprocessor.
-constexpr int kTileBytes = 37 << 10;
-constexpr int kLeastRunBytes = 2 * kSectorBytes;
-// What a window, a run of cells and a block cost, in bytes moved.
-constexpr double kWindowCost = 16;
-constexpr double kRunCost = 32;
-constexpr double kBlockCost = 1024;
-constexpr int kWindowsOfOneTurn = kPlaceThreads * kPlaceBatch;
-// To clear and store a tile that few windows write to.
+// As the kernels' registers allow.
+constexpr int kResidentThreads = 1024;
 constexpr int kFewestThreads = 128;
-constexpr int kMostRounds = 3;
-constexpr int kLeastBlocksPerMultiprocessor = 16;
+constexpr int kMostPhases = 1024;
+constexpr int kMostPrefetchedBytes = 14 << 10;
+constexpr Extent kRowMajorAxes{kInnerAxis, 3, 2, 1, kOuterAxis};
 
-Extent shape_by(const SpanProblem& spans, int SpanAxis::* size) {
-  return {spans.outer, spans.axis[0].*size, spans.axis[1].*size, spans.axis[2].*size, spans.inner};
+bool has_whole_planes(const PlaceProblem& problem, const Extent& cells) {
+  return std::equal(&cells[1], &cells[kInnerAxis], &problem.input[1]);
 }
 
-Extent windows_over(const SpanProblem& spans, Extent cells) {
-  for (int a = 0; a < kSpatialAxes; ++a)
-    cells[a + 1] = spans.axis[a].most_windows_over(cells[a + 1]);
-  return cells;
+IndexAxis index_axis_of(const SpanAxis& axis, bool compact) {
+  const auto [cells, windows] = axis.period();
+  if (compact) {
+    return {FastDivisor(axis.kernel), axis.dilation.divisor(), cells, axis.start(0),
+            static_cast<uint32_t>(axis.input)};
+  }
+  if (windows == 1) {
+    return {FastDivisor(axis.input), 1, -cells, -axis.start(0), static_cast<uint32_t>(axis.extent)};
+  }
+  // Cell c is in adaptive window j if (c + 1) * output > j * input and c * output < (j + 1) *
+  // input.
+  return {FastDivisor(axis.input), static_cast<uint32_t>(windows), -cells, windows - 1,
+          static_cast<uint32_t>(cells) + windows - 1};
 }
 
-// The size, at most `most`, that cuts an axis into the fewest and most equal tiles.
-int even_cut(int array, int most, int granule = 1) {
-  if (most >= array) return array;
-  return round_up(ceil_div(array, ceil_div(array, most / granule * granule)), granule);
+IndexRule index_rule_of(const PlaceProblem& problem, const Seating& windows, bool may_roam) {
+  IndexRule rule;
+  rule.bytes = problem.index_bytes;
+  rule.compact = problem.compact;
+  rule.renumbering = problem.renumbering;
+  rule.roams = may_roam && !problem.compact;
+  for (int a = kSpatialAxes - 1; a >= 0; --a) {
+    const SpanAxis& axis = problem.spans.axis[a];
+    rule.limit *= problem.compact ? axis.kernel : axis.input;
+    if (rule.roams) continue;
+    rule.axis[a] = index_axis_of(axis, problem.compact);
+    rule.axis[a].step = int64_t{windows.step[a + 1]} * rule.axis[a].slope;
+    if (greater(axis.input, axis.extent) > 1) rule.first_axis = a;
+    if (int64_t{axis.input} * axis.period().windows > INT32_MAX) rule.has_wide_marks = true;
+  }
+  return rule;
 }
 
-// A tile of x that grows until it has enough cells or windows.
-class GrowingTile {
- public:
-  GrowingTile(const SpanProblem& spans, int least_run)
-      : spans_(spans), array_(shape_by(spans, &SpanAxis::input)) {
-    granule_[kInnerAxis] = least_run;
-    for (int a = 0; a < kSpatialAxes; ++a) granule_[a + 1] = spans.axis[a].short_period();
-    for (int a = kInnerAxis; a > 0; --a) {
-      resize(a, lesser(round_up(least_run, granule_[a]), array_[a]));
-      least_run = ceil_div(least_run, cells_[a]);
-    }
+// Whether a word can number the taps, and another say which are on padding.
+bool plan_search(const PlaceProblem& problem, PlacePlan& plan) {
+  int64_t bits = 0;
+  int64_t last_tap = 0;
+  bool is_padded = false;
+  plan.window_pitch = plan.pitch;
+  plan.is_signed = problem.is_signed;
+  for (int a = 1; a <= kSpatialAxes; ++a) {
+    const SpanAxis& axis = plan.axis[a - 1];
+    const int stride = axis.period().cells;
+    const int slack = axis.input - axis.start(0) - axis.extent;
+    const int64_t pitch = int64_t{plan.pitch[a]} * axis.dilation.divisor();
+    const Range<int> unpadded{ceil_div(-axis.start(0), stride), slack < 0 ? 0 : slack / stride + 1};
+    plan.taps[a] = {static_cast<int>(pitch), static_cast<int>((axis.kernel - 1) * pitch),
+                    1U << bits % 32, 1U << (bits + axis.kernel - 1) % 32, unpadded};
+    plan.window_pitch[a] = axis.output > 1 ? static_cast<int>(int64_t{stride} * plan.pitch[a]) : 0;
+    is_padded = is_padded || unpadded.begin > 0 || unpadded.end < axis.output;
+    bits += axis.kernel;
+    last_tap += (axis.kernel - 1) * pitch;
+  }
+  plan.step_in_box = dot(plan.windows.step, plan.window_pitch);
+  return (bits < 32 || !is_padded) && last_tap < kPackedNumbers;
+}
+
+// Whether offsets within the tile's windows have 31 bits.
+bool seat_windows(const PlaceProblem& problem, const Extent& windows, PlacePlan& plan) {
+  const std::optional<BoxLayout> in_y = BoxLayout::in_place(problem.output, windows, 1);
+  if (!in_y) return false;
+  plan.y_pitch = in_y->pitch;
+  // A batch of floats is then all in one phase.
+  const Extent granule =
+      problem.clash == Clash::kAddsFloats ? problem.phases : Extent{1, 1, 1, 1, 1};
+  plan.windows = Seating::in_batches(windows, granule, kPlaceBatch);
+  plan.step_in_y = dot(plan.windows.step, plan.y_pitch);
+  plan.step_in_box =
+      plan.windows.step[kOuterAxis] * plan.pitch[kOuterAxis] + plan.windows.step[kInnerAxis];
+  return true;
+}
+
+// Whether the ranks fit.
+bool rank_windows(const PlaceProblem& problem, const Extent& windows, PlacePlan& plan) {
+  const bool is_packed = problem.job == PlaceJob::kUnpool && problem.bytes <= kPackedBytes;
+  const bool is_column_major = problem.renumbering.is_needed();
+  int ranks = 1;
+  for (const int a : is_column_major ? kColumnMajorAxes : kRowMajorAxes) {
+    if (is_packed && (a == kOuterAxis || a == kInnerAxis)) continue;
+    plan.rank_pitch[a] = std::exchange(ranks, ranks * windows[a]);
+    plan.rank_digits[a] = FastDivisor(windows[a]);
+  }
+  if (!is_packed && !is_column_major) plan.rank_pitch = plan.y_pitch;
+  plan.step_in_rank = dot(plan.windows.step, plan.rank_pitch);
+  return !is_packed || ranks <= kPackedNumbers;
+}
+
+void share_memory(const PlaceProblem& problem, int cells, PlacePlan& plan) {
+  const auto reserve = [&](int bytes) {
+    return std::exchange(plan.shared_bytes, plan.shared_bytes + round_up(bytes, kChunkBytes));
+  };
+  reserve(cells * held_bytes(problem.clash, problem.bytes));
+  plan.shared_bytes = round_up(plan.shared_bytes, kClearedTogether);
+  plan.x_offset = reserve(problem.loads_x() ? cells * problem.bytes : 0);
+  plan.notes_offset =
+      reserve(problem.job == PlaceJob::kUnpoolGradient ? plan.windows.count * kNoteBytes : 0);
+  plan.spares_offset = plan.shared_bytes;
+}
+
+// Few blocks, or few that fit, have more threads each.
+int threads_of(const PlacePlan& plan, const DeviceLimits& limits) {
+  const int64_t resident =
+      lesser<int64_t>(limits.shared_bytes_per_multiprocessor / (plan.shared_bytes + 1024),
+                      ceil_div<int64_t>(plan.grid.count(), limits.multiprocessors));
+  const auto most = static_cast<int>(kResidentThreads / greater<int64_t>(resident, 1)) / 32 * 32;
+  return greater(
+      threads_for(plan.windows.count, std::clamp(most, kFewestThreads, kMostPlaceThreads)),
+      kFewestThreads);
+}
+
+bool plan_cells(const PlaceProblem& problem, const DeviceLimits& limits, PlacePlan& plan) {
+  const std::optional<CellTiling> tiling = tile_cells(problem, limits);
+  if (!tiling || !BoxLayout::in_place(problem.input, tiling->box, 1)) return false;
+  const auto& [cells, shift, windows, box] = *tiling;
+  Extent shifted = problem.input;
+  for (int a = 0; a < kBoxAxes; ++a) shifted[a] += shift[a];
+  plan.grid = TileGrid(shifted, cells);
+  plan.shift = shift;
+  plan.outer = problem.input[kOuterAxis];
+  if (has_whole_planes(problem, cells) && cells[kInnerAxis] == problem.input[kInnerAxis])
+    plan.whole_slices = cells;
+  const BoxShape shape = shape_of_box(problem, box);
+  // Along an axis with one cell, the pitch is that of the array and may be too long.
+  for (int a = 0; a < kBoxAxes; ++a)
+    plan.pitch[a] = static_cast<int>(lesser(shape.pitch[a], shape.elements));
+  if (!seat_windows(problem, windows, plan)) return false;
+  plan.prefetches = BoxShape(problem.output, windows, 1, /*spaced=*/false).runs == 1 &&
+                    volume(windows) * (problem.bytes + problem.index_bytes) <= kMostPrefetchedBytes;
+
+  if (problem.clash == Clash::kLastWins && !rank_windows(problem, windows, plan)) return false;
+  if (problem.clash == Clash::kAddsFloats) {
+    if (volume(problem.phases) > kMostPhases) return false;
+    plan.phase_count = static_cast<int>(volume(problem.phases));
+    for (int a = 0; a < kBoxAxes; ++a) plan.phases[a] = FastDivisor(problem.phases[a]);
+  }
+  if (problem.job == PlaceJob::kAddFromInput) {
+    if (!plan_search(problem, plan)) return false;
+  } else {
+    const bool takes_strays =
+        problem.clash != Clash::kImpossible && has_whole_planes(problem, cells);
+    if (takes_strays) plan.needs_repair = false;
+    // Atomics settle a clash between any two windows, so they need not look for strays at all.
+    plan.index =
+        index_rule_of(problem, plan.windows, takes_strays && problem.clash != Clash::kAddsFloats);
   }
 
-  Extent grown(int most_cells, int most_windows) {
-    const auto room = [&] {
-      return lesser(most_cells / product(cells_), most_windows / product(windows_));
-    };
-    // Whole planes have no halo.
-    const double plane = product(array_) / array_[kInnerAxis];
-    if (plane * cells_[kInnerAxis] <= most_cells && spans_.most_windows_over_a_cell() > 1) {
-      for (int a = 1; a < kInnerAxis; ++a) resize(a, array_[a]);
-    }
-    while (grow(lesser(room(), 2.0))) {
-    }
-    if (std::equal(cells_.begin() + 1, cells_.end(), array_.begin() + 1))
-      cells_[kOuterAxis] = even_cut(array_[kOuterAxis], greater(static_cast<int>(room()), 1));
-    return cells_;
+  share_memory(problem, static_cast<int>(shape.elements), plan);
+  plan.threads = threads_of(plan, limits);
+  if (problem.clash == Clash::kAddsFloats)
+    plan.shared_bytes += plan.threads * held_bytes(problem.clash, problem.bytes);
+  if (problem.loads_x())
+    plan.loaded = Runs(problem.input, box, plan.pitch, kChunkBytes / problem.bytes, plan.threads);
+  if (problem.job != PlaceJob::kUnpoolGradient) {
+    plan.stored = Runs(problem.input, cells, plan.pitch, stored_lanes(problem.clash, problem.bytes),
+                       plan.threads);
   }
+  return plan.shared_bytes <= limits.shared_bytes_per_block;
+}
 
- private:
-  static double product(const Extent& sizes) {
-    return static_cast<double>(int64_t{sizes[1]} * sizes[2]) * sizes[3] * sizes[kInnerAxis];
-  }
+bool plan_windows(const PlaceProblem& problem, const DeviceLimits& limits, PlacePlan& plan) {
+  if (plan.x_stride[kOuterAxis] > INT32_MAX) return false;
+  const Extent windows = tile_windows(problem, limits);
+  plan.grid = TileGrid(problem.output, windows);
+  std::ranges::copy(plan.x_stride, plan.pitch.begin());
+  if (!seat_windows(problem, windows, plan)) return false;
+  plan.index = index_rule_of(problem, plan.windows, problem.job == PlaceJob::kTake);
+  plan.threads = threads_for(plan.windows.count, kMostPlaceThreads / 2);
+  return true;
+}
 
-  void resize(int a, int size) {
-    cells_[a] = size;
-    windows_[a] = a == kInnerAxis ? size : spans_.axis[a - 1].most_windows_over(size);
-  }
+std::optional<PlacePlan> plan_of(const PlaceProblem& problem, const DeviceLimits& limits) {
+  PlacePlan plan;
+  plan.clash = problem.clash;
+  plan.needs_repair = problem.can_stray();
+  plan.axis = problem.spans.axis;
+  plan.x_stride = dense_strides(problem.input);
+  plan.y_stride = dense_strides(problem.output);
+  const bool fits = holds_cells(problem.job, problem.clash) ? plan_cells(problem, limits, plan)
+                                                            : plan_windows(problem, limits, plan);
+  if (!fits || plan.grid.count() > INT32_MAX) return std::nullopt;
+  return plan;
+}
 
-  [[nodiscard]] double cost_per_cell() const {
-    double runs = 1;
-    bool is_cut = false;
-    for (int a = kInnerAxis; a > 0; --a) {
-      if (is_cut) runs *= cells_[a];
-      is_cut = is_cut || cells_[a] < array_[a];
-    }
-    return (product(windows_) * kWindowCost + runs * kRunCost + kBlockCost) / product(cells_);
-  }
-
-  // By at most this factor, along the axis where that saves most.
-  bool grow(double factor) {
-    const Extent cells = cells_;
-    const Extent windows = windows_;
-    double least = INFINITY;
-    int best = 0;
-    int best_size = 0;
-    for (int a = kInnerAxis; a > 0 && factor > 1; --a) {
-      if (cells[a] == array_[a]) continue;
-      const int size = even_cut(array_[a], static_cast<int>(cells[a] * factor), granule_[a]);
-      if (size <= cells[a]) continue;
-      resize(a, size);
-      if (const double cost = cost_per_cell(); cost < least) {
-        least = cost;
-        best = a;
-        best_size = size;
-      }
-      cells_[a] = cells[a];
-      windows_[a] = windows[a];
-    }
-    if (best > 0) resize(best, best_size);
-    return best > 0;
-  }
-
-  const SpanProblem& spans_;
-  Extent array_;
-  Extent granule_{1, 1, 1, 1, 1};
-  Extent cells_{1, 1, 1, 1, 1};
-  Extent windows_{1, 1, 1, 1, 1};
-};
-
-Clash clash_of(const PoolProblem& problem, const SpanProblem& spans, PlaceJob job) {
-  if (job == PlaceJob::kTake || (spans.most_windows_over_a_cell() == 1 && !problem.adaptive()))
-    return Clash::kImpossible;
-  return job == PlaceJob::kAdd ? Clash::kAdds : Clash::kLastWins;
+// In a short job, the launch that repairs strays costs more than tiles of whole planes do.
+std::optional<PlacePlan> plan_without_repair(const PlaceProblem& problem,
+                                             const DeviceLimits& limits) {
+  constexpr int64_t kShortJobBytes = 32 << 20;
+  constexpr int kLargestTileBytes = 32 << 10;
+  const int64_t plane = volume({1, problem.input[1], problem.input[2], problem.input[3], 1});
+  if (plane > kLargestTileBytes ||
+      volume(problem.input) * problem.bytes +
+              volume(problem.output) * (problem.bytes + problem.index_bytes) >
+          kShortJobBytes)
+    return std::nullopt;
+  const std::optional<PlacePlan> plan = plan_of(problem.in_whole_planes(), limits);
+  return plan && plan->shared_bytes <= kLargestTileBytes ? plan : std::nullopt;
 }
 
 }  // namespace
 
-IndexAxis::IndexAxis(const SpanAxis& axis, bool compact)
-    : digits(compact ? axis.kernel : axis.input) {
-  const auto [cells, windows] = axis.period();
-  if (compact) {
-    scale = axis.dilation.divisor();
-    slope = cells;
-    bias = axis.start(0);
-    limit = axis.input;
-    return;
-  }
-  // Cell c is in adaptive window j if (c + 1) * output > j * input and c * output < (j + 1) *
-  // input.
-  scale = windows;
-  slope = -cells;
-  bias = windows > 1 ? windows - 1 : -axis.start(0);
-  limit = windows > 1 ? static_cast<uint32_t>(cells) + windows - 1 : axis.extent;
-}
-
-PlacePlan::PlacePlan(const PoolProblem& whole, const SpanProblem& spans, PlaceJob job,
-                     const DeviceLimits& limits)
-    : problem(spans),
-      clash(clash_of(whole, spans, job)),
-      index_bytes(whole.index_bytes),
-      compact(whole.compact()),
-      is_flat(greater(spans.axis[0].input, spans.axis[0].extent) == 1),
-      input_slice(static_cast<int>(whole.input_plane() * whole.inner)) {
-  for (int a = 0; a < kSpatialAxes; ++a) {
-    index_axis[a] = IndexAxis(spans.axis[a], compact);
-    index_limit *= index_axis[a].digits.divisor();
-    if (int64_t{spans.axis[a].input} * spans.axis[a].period().windows > INT32_MAX) is_flat = false;
-    if (clash == Clash::kAdds) phases[a + 1] = FastDivisor(spans.axis[a].most_windows_over(1));
-    phase_count *= static_cast<int>(phases[a + 1].divisor());
-  }
-  std::ranges::copy(dense_strides(shape_by(spans, &SpanAxis::output)), window_stride.begin());
-  const bool writes_x = job == PlaceJob::kAdd || job == PlaceJob::kUnpool;
-  if (writes_x || clash == Clash::kLastWins) {
-    tile_cells(whole, job, limits);
-  } else {
-    tile_windows(limits);
-  }
-}
-
-void PlacePlan::seat(const Extent& tile) {
-  windows = Seating(tile, kPlaceBatch);
-  threads = threads_for(windows.count, kPlaceThreads);
-  const Extent& step = windows.step;
-  step_in_y = dot(step, window_stride);
-  step_in_x = int64_t{step[kOuterAxis]} * input_slice + step[kInnerAxis];
-  for (int a = 0; a < kSpatialAxes; ++a)
-    index_axis[a].step = int64_t{step[a + 1]} * index_axis[a].slope;
-}
-
-void PlacePlan::tile_cells(const PoolProblem& whole, PlaceJob job, const DeviceLimits& limits) {
-  const int bytes = bytes_of(whole.dtype);
-  int held_bytes = clash == Clash::kAdds ? greater<int>(bytes, sizeof(float)) : bytes;
-  if (job == PlaceJob::kUnpoolGradient) held_bytes = 0;
-  const int cell_bytes = held_bytes + (clash == Clash::kLastWins ? int{sizeof(int)} : 0);
-  const Extent array = shape_by(problem, &SpanAxis::input);
-  const auto budget = static_cast<int>(tile_budget(volume(array) * cell_bytes, kTileBytes, limits));
-  // Overlapping windows take as many turns as they need, since a smaller tile has more halo. Only
-  // adaptive ones can be many without overlapping much.
-  int most_windows = clash == Clash::kImpossible ? kWindowsOfOneTurn : INT32_MAX;
-  if (whole.adaptive()) most_windows = budget;
-  Extent tile =
-      GrowingTile(problem, kLeastRunBytes / bytes).grown(budget / cell_bytes, most_windows);
-  seat(windows_over(problem, tile));
-  threads = greater(threads, kFewestThreads);
-  cells = BoxLayout(array, tile, kChunkBytes / bytes, /*spaced=*/false, threads);
-  step_in_box = windows.step[kOuterAxis] * cells.pitch[kOuterAxis] + windows.step[kInnerAxis];
-  writers_offset = cells.elements * held_bytes;
-  shared_bytes = round_up(cells.elements * cell_bytes, kClearedTogether);
-  if (held_bytes > 0 && tile[kInnerAxis] < problem.inner &&
-      problem.inner * bytes % kChunkBytes == 0) {
-    Extent in_vectors = tile;
-    in_vectors[kInnerAxis] /= kChunkBytes / held_bytes;
-    vectors = Seating(in_vectors, ceil_div(static_cast<int>(volume(in_vectors)), threads));
-  }
-  // A box of widened sums holds few bytes of x, so a thread keeps its one seat for several.
-  if (tile[kOuterAxis] == 1 && windows.count <= threads && held_bytes > bytes) {
-    const int64_t spare =
-        TileGrid(array, tile).count() / (limits.multiprocessors * kLeastBlocksPerMultiprocessor);
-    tile[kOuterAxis] = rounds = static_cast<int>(std::clamp<int64_t>(spare, 1, kMostRounds));
-  }
-  grid = TileGrid(array, tile);
-}
-
-// A tile is one contiguous run of windows.
-void PlacePlan::tile_windows(const DeviceLimits& limits) {
-  const Extent array = shape_by(problem, &SpanAxis::output);
-  Extent tile{};
-  int room = static_cast<int>(std::clamp<int64_t>(volume(array) / limits.multiprocessors,
-                                                  kFewestThreads, kWindowsOfOneTurn));
-  for (int a = kInnerAxis; a >= 0; --a) {
-    tile[a] = even_cut(array[a], room, room >= kPlaceBatch ? kPlaceBatch : 1);
-    room = tile[a] == array[a] ? room / tile[a] : 1;
-  }
-  grid = TileGrid(array, tile);
-  seat(tile);
+std::variant<PlacePlan, Refusal> plan_place(const PoolProblem& whole, PlaceJob job,
+                                            IndexOrder order, const DeviceLimits& limits) {
+  if (job != PlaceJob::kAddFromInput && !whole.compact() && whole.input_plane() > INT32_MAX)
+    return Refusal{"a plane has 2^31 cells or more"};
+  const std::optional<SpanProblem> spans = SpanProblem::of(whole);
+  if (!spans) return Refusal{SpanProblem::kRefusal};
+  const PlaceProblem problem(whole, *spans, job, order);
+  const std::optional<PlacePlan> plan = plan_of(problem, limits);
+  if (!plan) return Refusal{"no tile of these windows fits in a block"};
+  return plan->needs_repair ? plan_without_repair(problem, limits).value_or(*plan) : *plan;
 }
 
 }  // namespace pyops::cuda

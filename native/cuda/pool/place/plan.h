@@ -1,73 +1,102 @@
-// How the jobs that follow an index are cut into tiles and shared out among threads.
+// What the kernels that place or take values know about their job.
 #pragma once
 
-#include "cuda/pool/place/seating.h"
-#include "cuda/pool/span_axis.h"
-#include "cuda/tiling.h"
+#include <variant>
+
+#include "cuda/pool/place/runs.h"
+#include "cuda/pool/place/tiling.h"
 
 namespace pyops::cuda {
 
-inline constexpr int kPlaceThreads = 256;
-// The windows that a thread loads before it uses the first.
-inline constexpr int kPlaceBatch = 8;
-// Shared memory comes in multiples of this.
+inline constexpr int kMostPlaceThreads = 512;
+
+// A warp clears this much shared memory at a time.
 inline constexpr int kClearedTogether = 1024;
 
-enum class PlaceJob : uint8_t { kAdd, kUnpool, kUnpoolGradient, kTake };
-
-// What happens where several windows name one cell.
-enum class Clash : uint8_t { kImpossible, kLastWins, kAdds };
+// From the fastest to the slowest.
+inline constexpr Extent kColumnMajorAxes{kInnerAxis, 1, 2, 3, kOuterAxis};
 
 // One axis of an index. It names a cell of the window if its mark, which is digit * scale +
 // window * slope + bias, is in [0, limit). For a compact index the mark is that cell.
 struct IndexAxis {
-  IndexAxis() = default;
-  IndexAxis(const SpanAxis& axis, bool compact);
-
   FastDivisor digits;
-  uint32_t scale = 1;
+  uint32_t scale = 0;
   int slope = 0;
   int bias = 0;
   uint32_t limit = 1;
   int64_t step = 0;  // of the mark, from one window of a batch to the next
 };
 
-struct PlacePlan {
-  PlacePlan(const PoolProblem& whole, const SpanProblem& spans, PlaceJob job,
-            const DeviceLimits& limits);
-
-  SpanProblem problem;
-  Clash clash;
-  TileGrid grid;    // over x, or over y if nothing is staged
-  Seating windows;  // of a tile
-  int threads = 0;
-  int shared_bytes = 0;
-
-  int index_bytes;
-  bool compact;
-  std::array<IndexAxis, kSpatialAxes> index_axis;
-  bool is_flat;  // whether the depth is trivial and marks fit in 32 bits
-  uint32_t index_limit = 1;
-  Extent window_stride{};
-  int input_slice;
-
-  // From one window of a batch to the next, leaving out its place in the plane of x.
-  int step_in_y = 0;
-  int64_t step_in_x = 0;
-  int step_in_box = 0;
-
-  BoxLayout cells;  // of a tile of x
-  int writers_offset = 0;
-  int rounds = 1;   // the outer slices that a block takes one after another
-  Seating vectors;  // of a box whose runs are short and whole vectors; else it has no seats
-  // Windows this many apart don't overlap. Each combination of remainders is a phase.
-  std::array<FastDivisor, kBoxAxes> phases;
-  int phase_count = 1;
-
- private:
-  void tile_cells(const PoolProblem& whole, PlaceJob job, const DeviceLimits& limits);
-  void tile_windows(const DeviceLimits& limits);
-  void seat(const Extent& tile);
+struct IndexRule {
+  std::array<IndexAxis, kSpatialAxes> axis;
+  int bytes = 0;
+  uint32_t limit = 1;
+  int first_axis = kSpatialAxes - 1;  // those before it are trivial
+  Renumbering renumbering;
+  bool compact = false;
+  bool has_wide_marks = false;
+  // Whether a window may name any cell of its plane, which then counts as one row.
+  bool roams = false;
 };
+
+// One axis of a window that is searched.
+struct TapAxis {
+  int pitch = 1;  // in the box
+  int last = 0;   // the last tap's offset from the first
+  // Of a word that has a bit for each tap of each axis.
+  uint32_t first_bit = 0;
+  uint32_t last_bit = 0;
+  Range<int> unpadded{0, INT32_MAX};  // windows
+};
+
+// What the first pass over a batch leaves for the second, in the unpool gradient.
+inline constexpr int kNoteBytes = kPlaceBatch * sizeof(uint16_t) + 2 * sizeof(uint32_t);
+
+struct PlacePlan {
+  Clash clash = Clash::kImpossible;
+  // Whether strays are left to a second launch. Otherwise a block that meets one has its plane.
+  bool needs_repair = false;
+  std::array<SpanAxis, kSpatialAxes> axis;
+  TileGrid grid;  // over x, or over y if nothing is held
+  Extent shift{};
+  Extent whole_slices{};  // the tile, if only the outer axis is cut; else zeros
+  int outer = 0;
+  Strides x_stride{};
+  Strides y_stride{};
+  // Within a tile, in elements.
+  Extent y_pitch{};
+  Extent pitch{};  // of the box, or of x if nothing is held
+  // Of the windows that name a cell, the last has the highest rank. Unless a rank shares its word
+  // with the value, it is the offset in y, or has these digits if the index is column-major.
+  Extent rank_pitch{};
+  std::array<FastDivisor, kBoxAxes> rank_digits;
+  Extent window_pitch{};  // in the box, if x is searched
+  bool prefetches = false;
+  bool is_signed = false;
+
+  Seating windows;
+  // From one window of a batch to the next.
+  int step_in_y = 0;
+  int step_in_box = 0;  // leaves out the spatial axes, unless x is searched
+  int step_in_rank = 0;
+
+  IndexRule index;
+  std::array<TapAxis, kBoxAxes> taps;
+  std::array<FastDivisor, kBoxAxes> phases;  // of the floats that are added
+  int phase_count = 1;
+  Runs loaded;
+  Runs stored;
+
+  // Shared memory holds the box, which starts as zeros, and then x, the notes, and a spare sum for
+  // each thread.
+  int x_offset = 0;
+  int notes_offset = 0;
+  int spares_offset = 0;
+  int shared_bytes = 0;
+  int threads = 0;
+};
+
+std::variant<PlacePlan, Refusal> plan_place(const PoolProblem& whole, PlaceJob job,
+                                            IndexOrder order, const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

@@ -8,7 +8,12 @@ namespace pyops::cuda {
 
 struct Seating {
   Seating() = default;
-  Seating(const Extent& tile, int batch);
+
+  // In both, a batch is spaced by a multiple of its axis's granule.
+  // The fewest seats with at most `batch` places each.
+  static Seating in_batches(const Extent& tile, const Extent& granule, int batch);
+  // For batches of any length: the seats that get these threads through the tile soonest.
+  static Seating for_threads(const Extent& tile, const Extent& granule, int threads);
 
   // Sets the first place of a seat, and gives how many of its places are within the extent.
   PYOPS_HD int take(uint32_t seat, const Extent& extent, Extent& first) const {
@@ -17,15 +22,20 @@ struct Seating {
     for (int a = kInnerAxis; a >= 0; --a) {
       first[a] = static_cast<int>(a > 0 ? seats[a].take_digit(seat) : seat);
       inside = inside & (first[a] < extent[a]);
-      if (a == axis) left = extent[a] - first[a];
+      left += (extent[a] - first[a]) * walks[a];
     }
-    return inside ? (left - 1) / seats[axis] + 1 : 0;
+    return inside ? (left - 1) / spacing + 1 : 0;
   }
 
   std::array<FastDivisor, kBoxAxes> seats;
   int count = 0;
   int axis = 0;
-  Extent step{};  // from one place of a batch to the next
+  Extent walks{};  // 1 along that axis
+  Extent step{};   // from one place of a batch to the next
+  FastDivisor spacing;
+
+ private:
+  Seating(const Extent& tile, int axis, int spacing);
 };
 
 }  // namespace pyops::cuda

@@ -1,0 +1,196 @@
+// How a box in shared memory takes the windows' values, for each kind of clash.
+//
+// All threads call `take` together. Afterwards `finish` turns what cells hold into their elements.
+#pragma once
+
+#include "cuda/pool/place/batch.cuh"
+#include "cuda/pool/reducers.cuh"
+
+namespace pyops::cuda {
+
+template <class T, class TheHeld, Clash kTheClash>
+struct BasicBox {
+  using Element = T;
+  using Held = TheHeld;
+  static constexpr Clash kClash = kTheClash;
+  static_assert(sizeof(Held) == held_bytes(kClash, sizeof(T)));
+
+  // Calls `put(n, cell, value)` for each window that names a cell of the box.
+  template <class Finder, class Put>
+  __device__ __forceinline__ void put_values(const WindowBatch& batch, Finder& finder,
+                                             const Put& put) const {
+    if (batch.count == 0) return;
+    PerWindow<T> values{};
+    batch.load(y, values);
+    finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
+      if (is_ours) put(n, cells() + place, values[n]);
+    });
+  }
+
+  [[nodiscard]] __device__ __forceinline__ Held* cells() const { return shared_at<Held>(0) + skew; }
+
+  template <int N>
+  [[nodiscard]] __device__ __forceinline__ Pack<T, N> finish(const Pack<Held, N>& held) const {
+    Pack<T, N> elements;
+#pragma unroll
+    for (int n = 0; n < N; ++n) elements.at[n] = static_cast<T>(held.at[n]);
+    return elements;
+  }
+
+  const PlacePlan& plan;
+  int skew;    // of the first cell, in cells
+  const T* y;  // of the tile's first window
+};
+
+template <class T>
+struct DisjointBox : BasicBox<T, T, Clash::kImpossible> {
+  template <class Finder>
+  __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
+    this->put_values(batch, finder, [](int /*n*/, T* cell, T value) { *cell = value; });
+  }
+};
+
+template <class T>
+using AtomicSum =
+    std::conditional_t<sizeof(T) == 8, unsigned long long,
+                       uint32_t>;  // NOLINT(google-runtime-int): the type of CUDA's atomics
+
+// They wrap, so any order gives the same sum.
+template <class T>
+struct IntegerSumBox : BasicBox<T, AtomicSum<T>, Clash::kAddsIntegers> {
+  template <class Finder>
+  __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
+    this->put_values(batch, finder, [](int /*n*/, AtomicSum<T>* cell, AtomicSum<T> value) {
+      atomicAdd(cell, value);
+    });
+  }
+};
+
+// Windows of one phase share no cell, so they add together, and the phases take turns.
+template <class T>
+struct FloatSumBox : BasicBox<T, Sum<T>, Clash::kAddsFloats> {
+  template <class Finder>
+  __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
+    const PlacePlan& plan = this->plan;
+    PerWindow<T> values{};
+    // Windows that name no cell of the box add to a spare one, which keeps `add` free of tests.
+    const int spare = plan.spares_offset + threadIdx.x * kSumBytes;
+    PerWindow<int> places{};  // in bytes
+    int own_phase = -1;
+    if (batch.count > 0) {
+      batch.load(this->y, values);
+      own_phase = settled(phase_of(batch));
+      finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
+        places[n] = settled<int>(is_ours ? (this->skew + place) * kSumBytes : spare);
+      });
+    }
+#pragma unroll 1
+    for (int phase = 0; phase < plan.phase_count; ++phase) {
+      if (phase == own_phase) add(places, values);
+      __syncthreads();
+    }
+  }
+
+  // Starts again with a thread to a plane, which takes strays too. The box has whole planes.
+  template <class Finder>
+  __device__ __forceinline__ void add_plainly(const Extent& windows, const Finder& finder) const {
+    const PlacePlan& plan = this->plan;
+    clear_shared(plan);
+    __syncthreads();
+#pragma unroll 1
+    for (int plane = threadIdx.x; plane < windows[kOuterAxis] * windows[kInnerAxis];
+         plane += blockDim.x) {
+      const Extent first{plane / windows[kInnerAxis], 0, 0, 0, plane % windows[kInnerAxis]};
+      Sum<T>* sums = this->cells() + dot(first, plan.pitch);
+      uint32_t offset = dot(first, plan.y_pitch);
+#pragma unroll 1
+      for (int left = windows[1] * windows[2] * windows[3]; left > 0; --left) {
+        const uint64_t cell = finder.cell_named_at(offset);
+        if (cell < plan.index.limit)
+          sums[cell * plan.pitch[kSpatialAxes]] += static_cast<Sum<T>>(this->y[offset]);
+        offset += static_cast<uint32_t>(plan.y_stride[kSpatialAxes]);
+      }
+    }
+    __syncthreads();
+  }
+
+ private:
+  static constexpr int kSumBytes = sizeof(Sum<T>);
+
+  [[nodiscard]] __device__ __forceinline__ int phase_of(const WindowBatch& batch) const {
+    uint32_t phase = 0;
+#pragma unroll
+    for (int a = 1; a <= kSpatialAxes; ++a) {
+      const FastDivisor& phases = this->plan.phases[a];
+      uint32_t window = batch.first[a];
+      phase = phase * phases.divisor() + phases.take_digit(window);
+    }
+    return static_cast<int>(phase);
+  }
+
+  __device__ __forceinline__ void add(const PerWindow<int>& places,
+                                      const PerWindow<T>& values) const {
+    PerWindow<Sum<T>> sums;
+#pragma unroll
+    for (int n = 0; n < kPlaceBatch; ++n) sums[n] = *shared_at<Sum<T>>(places[n]);
+#pragma unroll
+    for (int n = 0; n < kPlaceBatch; ++n)
+      *shared_at<Sum<T>>(places[n]) = sums[n] + static_cast<Sum<T>>(values[n]);
+  }
+};
+
+// A cell holds one more than the rank of its last writer.
+template <class T>
+struct LastWriterBox : BasicBox<T, uint32_t, Clash::kLastWins> {
+  template <class Finder>
+  __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
+    if (batch.count == 0) return;
+    const uint32_t first = settled(dot(batch.first, this->plan.rank_pitch) + 1);
+    finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
+      if (is_ours) atomicMax(this->cells() + place, first + n * this->plan.step_in_rank);
+    });
+  }
+
+  template <int N>
+  [[nodiscard]] __device__ __forceinline__ Pack<T, N> finish(
+      const Pack<uint32_t, N>& writers) const {
+    Pack<uint32_t, N> offsets;
+#pragma unroll
+    for (int n = 0; n < N; ++n) offsets.at[n] = writers.at[n] - 1;
+    if (this->plan.index.renumbering.is_needed()) {
+#pragma unroll
+      for (uint32_t& offset : offsets.at) offset = offset_of(offset);
+    }
+    Pack<T, N> values{};
+#pragma unroll
+    for (int n = 0; n < N; ++n) {
+      if (writers.at[n] != 0) values.at[n] = this->y[offsets.at[n]];
+    }
+    return values;
+  }
+
+ private:
+  [[nodiscard]] __device__ __forceinline__ uint32_t offset_of(uint32_t column_major_rank) const {
+    constexpr Extent kAxes = kColumnMajorAxes;
+    uint32_t offset = 0;
+#pragma unroll
+    for (const int a : kAxes)
+      offset += this->plan.rank_digits[a].take_digit(column_major_rank) * this->plan.y_pitch[a];
+    return offset;
+  }
+};
+
+// A cell holds the value itself, under its writer's rank.
+template <class T>
+  requires(sizeof(T) <= kPackedBytes)
+struct LastWriterBox<T> : BasicBox<T, uint32_t, Clash::kLastWins> {
+  template <class Finder>
+  __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
+    const uint32_t first = settled(dot(batch.first, this->plan.rank_pitch));
+    this->put_values(batch, finder, [&](int n, uint32_t* cell, T value) {
+      atomicMax(cell, (first + n * this->plan.step_in_rank) * kPackedNumbers + value);
+    });
+  }
+};
+
+}  // namespace pyops::cuda
