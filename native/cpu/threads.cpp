@@ -11,8 +11,10 @@
 namespace pyops::cpu {
 namespace {
 
-// Waking a thread takes about as long as moving this much.
-constexpr int64_t kBytesPerThread = int64_t{128} << 10;
+// Waking the threads takes about as long as moving this much. Once awake, each is worth a smaller
+// share.
+constexpr int64_t kLeastSharedBytes = 96 << 10;
+constexpr int64_t kBytesPerThread = 24 << 10;
 // OpenMP ends the process if it can't start a thread.
 constexpr int64_t kMostThreads = 1024;
 
@@ -40,16 +42,18 @@ int resolve_threads(int64_t requested) {
 
 void run_in_parallel(int threads, int64_t items, int64_t bytes, RangeTask task, const void* state) {
   const int useful = static_cast<int>(std::min({int64_t{threads}, items, bytes / kBytesPerThread}));
-  if (useful <= 1) {
+  if (useful <= 1 || bytes < kLeastSharedBytes) {
     task(state, 0, items);
     return;
   }
-#pragma omp parallel num_threads(useful)
+  // The team is always whole: OpenMP ends the threads that a smaller one leaves out, and starting
+  // them again takes longer than most calls.
+#pragma omp parallel num_threads(threads)
   {
-    const int64_t team = omp_get_num_threads();
+    const int64_t team = std::min(omp_get_num_threads(), useful);
     const int64_t member = omp_get_thread_num();
     const auto boundary = [&](int64_t n) { return items / team * n + std::min(n, items % team); };
-    task(state, boundary(member), boundary(member + 1));
+    if (member < team) task(state, boundary(member), boundary(member + 1));
   }
 }
 

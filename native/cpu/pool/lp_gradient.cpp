@@ -81,9 +81,9 @@ Prepared prepare_lp_gradient(const PoolProblem& problem, const LpGradientLoops& 
 
   PoolProblem group = problem;
   const int64_t planes = group.outer = problem.outer / groups;
-  const Prepared usual = prepare_attempts(group, loops);
+  Prepared usual = prepare_attempts(group, loops);
   group.outer += problem.outer % groups;
-  const Prepared last = prepare_attempts(group, loops);
+  Prepared last = prepare_attempts(group, loops);
   if (std::holds_alternative<Refusal>(usual)) return usual;
   if (std::holds_alternative<Refusal>(last)) return last;
   const std::array launches{std::get<Launch>(usual), std::get<Launch>(last)};

@@ -100,8 +100,12 @@ int64_t moved_bytes(const PoolProblem& problem) {
 bool gains_by_scattering_directly(const PoolProblem& problem, Overlap overlap) {
   if (problem.compact() || moved_bytes(problem) >= kLeastStreamedBytes) return false;
   if (rounds_sums(problem, overlap) && !has_disjoint_windows(problem)) return false;
-  return problem.output_count() <= kMostUnsharedWindows ||
-         (problem.outer >= kLeastSharedSlices && slice_bytes(problem) <= kLargestDirectSliceBytes);
+  if (slice_bytes(problem) > kLargestDirectSliceBytes) {
+    // Only clearing is then shared, so the windows must be few and far apart.
+    return problem.output_count() <= kMostUnsharedWindows / 16;
+  }
+  return problem.outer >= kLeastSharedSlices ||
+         problem.output_plane() * problem.inner <= kMostUnsharedWindows;
 }
 
 bool scatter_directly(const PoolProblem& problem, const Call& call, Overlap overlap) {
@@ -112,7 +116,7 @@ bool scatter_directly(const PoolProblem& problem, const Call& call, Overlap over
     std::memset(static_cast<char*>(call.data[2]) + begin, 0, end - begin);
   };
   const int64_t bytes = slice_bytes(problem);
-  if (problem.outer < kLeastSharedSlices) {
+  if (bytes > kLargestDirectSliceBytes) {
     parallel_for(call.threads, problem.outer * bytes, problem.outer * bytes, clear);
     return loop(problem, call, {0, problem.outer});
   }

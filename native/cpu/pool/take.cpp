@@ -19,11 +19,8 @@ struct Tap {
 struct TakePlan {
   PoolProblem problem;
   std::vector<Tap> taps;  // of a compact index
-  int64_t moved_bytes;
 
-  explicit TakePlan(const PoolProblem& given)
-      : problem(given),
-        moved_bytes(given.output_count() * (2 * bytes_of(given.dtype) + given.index_bytes)) {
+  explicit TakePlan(const PoolProblem& given) : problem(given) {
     if (!problem.compact()) return;
     const auto& [depth, height, width] = problem.axis;
     for (int64_t number = 0; number < problem.tap_count(); ++number) {
@@ -180,15 +177,21 @@ using Loop = void (*)(const TakePlan&, const Call&, int64_t begin, int64_t end);
 
 // `choose` gets the element's and the index's types.
 template <class Choose>
-Launch launch(const PoolProblem& problem, int64_t items, const Choose& choose) {
+Launch launch(const PoolProblem& problem, int64_t items, int64_t cleared_bytes,
+              const Choose& choose) {
   const Loop loop = visit_unsigned(bytes_of(problem.dtype), [&](auto bits) {
     return visit_unsigned(problem.index_bytes, [&]<class Index>(Index) -> Loop {
       using Signed = std::make_signed_t<Index>;
       return choose(bits, std::conditional_t<sizeof(Index) < sizeof(int32_t), Index, Signed>{});
     });
   });
-  return {[plan = TakePlan(problem), items, loop](const Call& call) {
-    parallel_for(call.threads, items, plan.moved_bytes,
+  // Each window reads a line of x, unless they lie closer than that.
+  const int64_t bytes = bytes_of(problem.dtype);
+  const int64_t moved_bytes =
+      problem.output_count() * (bytes + problem.index_bytes) +
+      lesser(problem.input_count() * bytes / 64, problem.output_count()) * 64 + cleared_bytes;
+  return {[plan = TakePlan(problem), items, loop, moved_bytes](const Call& call) {
+    parallel_for(call.threads, items, moved_bytes,
                  [&](int64_t begin, int64_t end) { loop(plan, call, begin, end); });
   }};
 }
@@ -196,14 +199,14 @@ Launch launch(const PoolProblem& problem, int64_t items, const Choose& choose) {
 }  // namespace
 
 Prepared prepare_take(const PoolProblem& problem, pyops_device /*device*/) {
-  return launch(problem, problem.outer * problem.output_plane(),
+  return launch(problem, problem.outer * problem.output_plane(), 0,
                 []<class Bits, class Index>(Bits, Index) { return &take<Bits, Index>; });
 }
 
 Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device /*device*/) {
-  Launch once = launch(problem, mark_groups(problem), []<class Bits, class Index>(Bits, Index) {
-    return &take_once<Bits, Index>;
-  });
+  Launch once =
+      launch(problem, mark_groups(problem), problem.input_count(),
+             []<class Bits, class Index>(Bits, Index) { return &take_once<Bits, Index>; });
   once.workspace_bytes = mark_groups(problem) * mark_bytes(problem);
   return once;
 }

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <limits>
 #include <optional>
 
@@ -127,8 +128,16 @@ struct Estimate {
 
 struct TileChoice {
   Dims tile;
-  double cycles;  // for the whole array
+  double cycles;  // for the whole array, and more if threads would have too few tiles to share
+  double serial_cycles;
 };
+
+// Plans don't know the threads, so this is a compromise between one and many.
+inline double with_idle_threads(double cycles, double tiles) {
+  constexpr double kCyclesPerThread = 10'000;
+  constexpr double kThreads = 16;
+  return cycles * std::sqrt(greater(lesser(cycles / kCyclesPerThread, kThreads) / tiles, 1.0));
+}
 
 inline constexpr double kNever = std::numeric_limits<double>::infinity();
 
@@ -146,13 +155,14 @@ std::optional<TileChoice> cheapest_tile(const Dims& shape, int64_t channel_unit,
   };
   std::optional<TileChoice> best;
   const auto consider = [&](const Dims& tile) {
-    auto [cycles, fits] = estimate(tile);
-    for (int dim = 0; dim < kDims; ++dim) {
-      cycles *= static_cast<double>(ceil_div(shape[dim], tile[dim]));
-    }
-    if (fits && (!best || cycles < best->cycles)) best = {tile, cycles};
-    if (fits) to_beat = lesser(to_beat, cycles);
-    return TileChoice{tile, cycles};
+    const auto [cycles, fits] = estimate(tile);
+    double tiles = 1;
+    for (int dim = 0; dim < kDims; ++dim)
+      tiles *= static_cast<double>(ceil_div(shape[dim], tile[dim]));
+    const TileChoice choice{tile, with_idle_threads(cycles * tiles, tiles), cycles * tiles};
+    if (fits && (!best || choice.cycles < best->cycles)) best = choice;
+    if (fits) to_beat = lesser(to_beat, choice.cycles);
+    return choice;
   };
 
   // Far above what fits, and low enough that no estimate overflows.
@@ -170,8 +180,9 @@ std::optional<TileChoice> cheapest_tile(const Dims& shape, int64_t channel_unit,
   }
   // Costs seldom fall again once they have risen, and each estimate slows the making of a plan.
   const auto is_hopeless = [&](const TileChoice& choice) {
-    return choice.cycles > 1.25 * to_beat || (best && choice.cycles > 1.05 * best->cycles &&
-                                              product(choice.tile) < product(best->tile));
+    return choice.serial_cycles > 1.25 * to_beat ||
+           (best && choice.serial_cycles > 1.05 * best->cycles &&
+            product(choice.tile) < product(best->tile));
   };
   const auto descend = [&](int dims) {
     for (TileChoice step = consider(largest); step.cycles < kNever && !is_hopeless(step);) {

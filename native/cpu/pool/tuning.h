@@ -23,7 +23,7 @@ inline constexpr int64_t kFoldedChunks = 8;
 inline constexpr int64_t kMostFoldedChannels = 4096;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.
 inline constexpr int64_t kFoldedPieces = 256;
-inline constexpr int64_t kLeastPieceBytes = 256 << 10;
+inline constexpr int64_t kLeastPieceBytes = 64 << 10;
 // Between shorter rows, padding is cleared faster by clearing the rows too.
 inline constexpr int64_t kLongestClearedRowBytes = 256;
 // A longer table of divisors or cells would crowd scratch out of L1.
@@ -48,7 +48,7 @@ inline constexpr int64_t kTakenAheadBytes = 4096;
 inline constexpr int64_t kLargestDirectSliceBytes = 256 << 10;
 // This many slices are enough for threads to share, and this many windows are too few to need it.
 inline constexpr int64_t kLeastSharedSlices = 16;
-inline constexpr int64_t kMostUnsharedWindows = 4096;
+inline constexpr int64_t kMostUnsharedWindows = 16 << 10;
 // Written by one call of the C library: enough to hide the call, and no more than L1 holds.
 inline constexpr int64_t kFilledBytes = 16 << 10;
 // With more of x for each window, copying all of it costs more than finding cells in place.
