@@ -34,6 +34,8 @@ MULTI_TILE = [
     ((2, 90, 150, 3), (2, 2), ((1, 1), (0, 2)), True),
     ((2, 22, 30, 64), (2, 2), ((1, 1), (1, 1)), True),
     ((1, 6, 6, 2501), (3, 2), None, True),
+    ((7, 3, 10, 22, 15), (2, 2, 2), ((1, 1), (2, 0), (0, 1)), False),
+    ((2, 9, 56, 81), (5, 5), ((2, 2), (3, 1)), False),
 ]
 
 
@@ -67,17 +69,19 @@ def _multi_tile_problems(function):
 
 @every_kernel(*MOVES)
 def test_random_small_problems(kernel):
-    kernel.check_all(_small_problems(kernel.operator))
+    problems = _small_problems(kernel.operator)
+    # That kernel only chooses differently between the others' paths.
+    kernel.check_all(problems[:60] if kernel.name.endswith("small") else problems)
 
 
 @pytest.mark.multi_tile
-@every_kernel(*MOVES)
+@every_kernel(*MOVES, but="small")
 def test_problems_of_many_tiles(kernel):
     kernel.check_all(_multi_tile_problems(kernel.operator))
 
 
 @pytest.mark.multi_tile
-@every_kernel("batch_to_space")
+@every_kernel("batch_to_space", but="small")
 def test_copies_between_any_two_layouts(kernel):
     """With a block of 1, this is the copy with which plans stage operands."""
     rng = np.random.default_rng(3)
@@ -94,7 +98,7 @@ def test_copies_between_any_two_layouts(kernel):
 
 
 @pytest.mark.large
-@every_kernel("batch_to_space", but="reference")
+@every_kernel("batch_to_space", but=("small", "reference"))
 def test_short_cropped_rows_of_a_result_too_large_for_the_caches(kernel):
     rng = np.random.default_rng(5)
     margins, dtype = ((1, 1), (2, 0)), BY_SIZE[1]

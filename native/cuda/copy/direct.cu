@@ -14,6 +14,8 @@ constexpr int kThreads = 256;
 constexpr int kPerThread = 4;
 // Adjacent bytes that are worth reading without a tile.
 constexpr int kLongRunBytes = 64;
+// These are moved sooner than a block gets through the phases of a tile.
+constexpr int kFewElements = 1 << 18;
 
 template <class T>
 __global__ void copy_plainly(const CopyProblem problem, const char* source, char* destination) {
@@ -119,24 +121,35 @@ bool suits_direct_copy(const CopyProblem& problem) {
   return true;
 }
 
-Launch prepare_aligned_copy(const CopyProblem& problem, pyops_device device) {
-  return suits_direct_copy(problem)
-             ? prepare_direct_copy(problem)
-             : gathered_if_faster(problem, prepare_tiled_copy(problem, device));
+Launch prepare_aligned_copy(const CopyProblem& problem, pyops_device device, int64_t few_elements) {
+  if (suits_direct_copy(problem)) return prepare_direct_copy(problem);
+  return gathered_if_faster(problem, problem.count() <= few_elements
+                                         ? prepare_direct_copy(problem)
+                                         : prepare_tiled_copy(problem, device));
+}
+
+// Up to `few_elements` take no tiles.
+Launch prepare_copy(const CopyProblem& problem, pyops_device device, int64_t few_elements) {
+  const CopyProblem wide = widened(problem);
+  const Launch narrow_launch = prepare_aligned_copy(problem, device, few_elements);
+  if (wide.element_bytes == problem.element_bytes) return narrow_launch;
+  return {[narrow_launch, wide_launch = prepare_aligned_copy(wide, device, few_elements),
+           alignment = wide.element_bytes](const Call& call) {
+    const auto addresses =
+        reinterpret_cast<uintptr_t>(call.data[0]) | reinterpret_cast<uintptr_t>(call.data[1]);
+    (addresses % alignment == 0 ? wide_launch : narrow_launch).run(call);
+  }};
+}
+
+Prepared prepare_small_copy(const CopyProblem& problem, pyops_device device) {
+  if (widened(problem).count() > kFewElements) return Refusal{"tiles are faster at this size"};
+  return prepare_copy(problem, device, kFewElements);
 }
 
 }  // namespace
 
 Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device) {
-  const CopyProblem wide = widened(problem);
-  const Launch narrow_launch = prepare_aligned_copy(problem, device);
-  if (wide.element_bytes == problem.element_bytes) return narrow_launch;
-  return Launch{[narrow_launch, wide_launch = prepare_aligned_copy(wide, device),
-                 alignment = wide.element_bytes](const Call& call) {
-    const auto addresses =
-        reinterpret_cast<uintptr_t>(call.data[0]) | reinterpret_cast<uintptr_t>(call.data[1]);
-    (addresses % alignment == 0 ? wide_launch : narrow_launch).run(call);
-  }};
+  return prepare_copy(problem, device, 0);
 }
 
 Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/) {
@@ -149,6 +162,7 @@ Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/)
 }
 
 void add_copying_kernels(KernelList& list) {
+  add_copy_kernels(list, "small", prepare_small_copy);
   add_copy_kernels(list, "streamed", prepare_tuned_copy);
   add_copy_kernels(list, "reference", prepare_plain_copy);
 }

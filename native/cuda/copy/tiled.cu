@@ -171,53 +171,68 @@ __device__ __forceinline__ void zero_ragged_ends(const TileSide& side) {
   });
 }
 
-// Moves an element at each step, until `left` indices of the walked axis are passed.
+// Eight of the widest elements would take too many registers.
+template <class T>
+constexpr int kBatch = sizeof(T) <= sizeof(uint32_t) ? 8 : 4;
+
+// Narrow elements would be packed into words, at a cost.
+template <class T>
+using Held = std::conditional_t<(sizeof(T) < sizeof(uint32_t)), uint32_t, T>;
+
+// Moves an element at each step, until `left` indices of the walked axis are passed. Unless it
+// `reads`, it writes what `values` holds.
 template <class T>
 __device__ __forceinline__ void walk_from(const TileWalk& walk, const char* from, char* to,
-                                          int left) {
+                                          int left, bool reads, Held<T> (&values)[kBatch<T>]) {
   const auto move = [&]<int kCount>() {
-    T values[kCount];
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (reads) values[i] = *reinterpret_cast<const T*>(from + i * walk.source_step);
+    }
 #pragma unroll
     for (int i = 0; i < kCount; ++i)
-      values[i] = *reinterpret_cast<const T*>(from + i * walk.source_step);
-#pragma unroll
-    for (int i = 0; i < kCount; ++i)
-      *reinterpret_cast<T*>(to + i * walk.destination_step) = values[i];
+      *reinterpret_cast<T*>(to + i * walk.destination_step) = static_cast<T>(values[i]);
     from += kCount * walk.source_step;
     to += kCount * walk.destination_step;
     left -= kCount * walk.step;
   };
-  // Eight of the widest elements would take too many registers.
-  constexpr int kBatch = sizeof(T) <= sizeof(uint32_t) ? 8 : 4;
 #pragma unroll 1
-  while (left > (kBatch - 1) * walk.step) move.template operator()<kBatch>();
-  if (kBatch > 4 && left > 3 * walk.step) move.template operator()<4>();
+  while (left > (kBatch<T> - 1) * walk.step) move.template operator()<kBatch<T>>();
+  if (kBatch<T> > 4 && left > 3 * walk.step) move.template operator()<4>();
   if (left > walk.step) move.template operator()<2>();
   if (left > 0) move.template operator()<1>();
+}
+
+__device__ __forceinline__ char* origin_of(const TileSide& side) {
+  return shared_at<char>(shared_at<Run>(side.table)->shared + side.origin);
 }
 
 template <class T>
 __device__ __forceinline__ void rearrange(const CopyTiling& tiling) {
   const TileWalk& walk = tiling.walk;
-  const char* source =
-      shared_at<char>(shared_at<Run>(tiling.source.table)->shared - tiling.source.run_start);
-  char* destination = shared_at<char>(shared_at<Run>(tiling.destination.table)->shared);
+  const char* source = origin_of(tiling.source);
+  char* destination = origin_of(tiling.destination);
 #pragma unroll 1
   for (int point = threadIdx.x; point < walk.points; point += blockDim.x) {
     uint32_t digits = point;
     const char* from = source;
     char* to = destination;
     int left = walk.length;
+    uint32_t coordinates = 0;
     walk.pattern.for_each([&](const TileWalk::Axis& axis) {
       const int digit = static_cast<int>(axis.extent.take_digit(digits));
       from += digit * axis.source_stride;
       to += digit * axis.destination_stride;
       left -= digit * axis.is_walked;
+      coordinates += digit * axis.folded_weights;
     });
+    const bool inside = tiling.folded.hold(coordinates);
+    if (!inside && !tiling.pads) continue;
+    Held<T> values[kBatch<T>] = {};
 #pragma unroll 1
     for (int turn = 0; turn < walk.repeats; ++turn) {
       walk_from<T>(walk, from + turn * walk.source_repeat, to + turn * walk.destination_repeat,
-                   left);
+                   left, inside, values);
     }
   }
 }
@@ -237,7 +252,7 @@ __device__ __forceinline__ void store_runs(const TileSide& side, char* destinati
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostCopyThreads)
+__global__ void __launch_bounds__(kMostCopyThreads, 10)
     copy_tiles(const __grid_constant__ CopyTiling tiling, const char* source, char* destination) {
   const bool at_edge = locate_runs(tiling, tiling.source, source, [&](const Run& run) {
     return run.end != 0 && (run.offset < tiling.source_span.begin ||

@@ -4,6 +4,9 @@
 // whole. On either side it is a set of equal runs of adjacent bytes, which move between global and
 // shared memory in aligned chunks. That works at any alignment because a run's place in shared
 // memory is congruent to its address, modulo the chunk.
+//
+// A run normally ends with the first axis that is cropped or padded. Where that is short and whole
+// in a tile, its bound is folded: runs span what is kept of it, and the walk leaves out the rest.
 #pragma once
 
 #include "common/copy_problem.h"
@@ -73,6 +76,7 @@ struct TileSide {
   int runs;
   int run_bytes;
   int run_start;       // relative to its first element, which flipped axes put later
+  int origin;          // the tile's element 0 in shared memory, from its first run
   FastDivisor chunks;  // per run
   int table;           // where the Runs are in shared memory
   int buffer;          // where the data is
@@ -84,6 +88,21 @@ struct TileSide {
   AxisList<RunAxis> run_axes;    // from run to run within a tile
 };
 
+// The folded coordinates share a word. Each has a field, whose top bit a margin sets from the first
+// coordinate that is kept, or from the first after those.
+inline constexpr int kFoldedBits = 10;
+inline constexpr int kFoldedLimit = 1 << (kFoldedBits - 1);
+
+struct FoldedBounds {
+  uint32_t margin_before;
+  uint32_t margin_after;
+  uint32_t top_bits;
+
+  [[nodiscard]] PYOPS_HD bool hold(uint32_t coordinates) const {
+    return ((~(coordinates + margin_before) | (coordinates + margin_after)) & top_bits) == 0;
+  }
+};
+
 // How threads share the elements of a tile. Each takes points of a pattern, and from each point
 // walks along one axis in equal steps, once for each index of the repeated axis. Strides are in
 // shared memory.
@@ -93,6 +112,7 @@ struct TileWalk {
     int source_stride;
     int destination_stride;
     int is_walked;  // if so, its extent in the pattern is the step
+    uint32_t folded_weights;
   };
 
   int threads;
@@ -112,6 +132,8 @@ struct CopyTiling {
   int64_t tiles;
   Range<int64_t> bounds[CopyProblem::kBounds];
   Range<int64_t> source_span;
+  bool pads;
+  FoldedBounds folded;
   TileWalk walk;
   TileSide source;
   TileSide destination;
