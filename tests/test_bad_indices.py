@@ -47,8 +47,8 @@ def _bad_index_problem(function, pooling, dtype, bad, place, rng):
 
 
 def _check_is_reported(problem, backend):
-    inputs = [backend.input(values).array for values in problem.inputs]
-    dx = backend.output(problem.expected[0].shape, np.float32)
+    inputs = [backend.input(values, problem.input_layout).array for values in problem.inputs]
+    dx = backend.output(problem.expected[0].shape, np.float32, problem.output_layout)
     if backend.device == "cpu":
         with pytest.raises(IndexError, match=problem.function):
             problem.call(*inputs, out=dx.array)

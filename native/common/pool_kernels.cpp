@@ -5,7 +5,6 @@
 #include "common/dtype.h"
 
 namespace pyops {
-namespace {
 
 Prepared find_maxima_then_scatter(const PoolTraversals& traversals, PoolProblem problem,
                                   pyops_device device) {
@@ -32,6 +31,8 @@ Prepared find_maxima_then_scatter(const PoolTraversals& traversals, PoolProblem 
   };
   return Launch{run, scratch_bytes + problem.output_count() * problem.index_bytes};
 }
+
+namespace {
 
 PreparePool gradient_from_input(const PoolTraversals& traversals) {
   if (!traversals.forward || !traversals.scatter) return traversals.gradient_from_input;

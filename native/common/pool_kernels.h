@@ -8,6 +8,10 @@ namespace pyops {
 
 using PreparePool = std::function<Prepared(const PoolProblem&, pyops_device)>;
 
+// This variant's problems are reversed: it gets the spatial axes as Fortran order stores them, and
+// its ties and indices are column-major. Those of all others are row-major.
+inline constexpr const char* kFortranVariant = "fortran";
+
 // What a variant's traversals implement. They are never offered anything else.
 using PoolAbilities = unsigned;
 enum PoolAbility : PoolAbilities {
@@ -34,6 +38,10 @@ struct PoolTraversals {
   PreparePool take = nullptr;              // (x, index, y)
   PoolAbilities abilities = kMaxima | kPositions | kAverages;
 };
+
+// The max gradient from x, by the `forward` and `scatter` of these.
+Prepared find_maxima_then_scatter(const PoolTraversals& traversals, PoolProblem problem,
+                                  pyops_device device);
 
 void add_pool_kernels(KernelList& list, const char* variant, const PoolTraversals& traversals);
 

@@ -25,6 +25,8 @@ struct Lowering {
   std::vector<Tensor> results;
   std::any problem;
   bool checks_indices = false;
+  // What the kernel kFortranVariant gets instead. It declines a call without one.
+  std::shared_ptr<Lowering> in_fortran_order = nullptr;
 };
 
 Lowering in_c_order(std::span<const Tensor> inputs, std::span<const Tensor> outputs);

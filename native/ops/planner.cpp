@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "common/pool_kernels.h"
 #include "cuda/runtime.h"
 #include "ops/overlap.h"
 #include "registry/callbacks.h"
@@ -36,6 +37,10 @@ std::vector<Typing> typings_of(const Instance& instance, const Request& request,
   return instance.infer(request.inputs, kernels, on_gpu);
 }
 
+bool takes_fortran_order(const RegisteredKernel& kernel) {
+  return kernel.built_in != nullptr && kernel.built_in->variant == kFortranVariant;
+}
+
 }  // namespace
 
 std::string output_name(size_t position, size_t count) {
@@ -49,6 +54,9 @@ Planner Planner::choose(const Instance& instance, const Request& request, Choice
     Planner planner(instance, request, kernels, std::move(typing));
     if (std::optional<Choice> found = choose_kernel(planner.query(), reasons)) {
       choice = *std::move(found);
+      if (takes_fortran_order(*choice.kernel)) {
+        planner.lowering_ = Lowering(*planner.lowering_.in_fortran_order);
+      }
       return planner;
     }
   }
@@ -82,6 +90,7 @@ Planner::Planner(const Instance& instance, const Request& request, const KernelO
     check_outputs(request.outputs, outputs);
     lowering_ = rules.lower(typing_.inputs, request.outputs);
     lowering_.results.assign(request.outputs.begin(), request.outputs.end());
+    if (lowering_.in_fortran_order) lowering_.in_fortran_order->results = lowering_.results;
   }
   is_empty_ = std::ranges::all_of(outputs, [](const Tensor& t) { return element_count(t) == 0; });
 }
@@ -135,8 +144,11 @@ KernelQuery Planner::query() const {
 
 Prepared Planner::prepare(const RegisteredKernel& kernel, const Signature& signature) const {
   if (kernel.built_in != nullptr) {
+    const Lowering* lowering =
+        takes_fortran_order(kernel) ? lowering_.in_fortran_order.get() : &lowering_;
+    if (lowering == nullptr) return Refusal{"the spatial axes aren't stored in reverse"};
     if (is_empty_) return Launch{};
-    return kernel.built_in->prepare(lowering_.problem, request_.device);
+    return kernel.built_in->prepare(lowering->problem, request_.device);
   }
   const size_t input_count = typing_.inputs.size();
   for (size_t i = 0; i < lowering_.results.size(); ++i) {

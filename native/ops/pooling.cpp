@@ -92,33 +92,37 @@ class Pooling final : public Operator {
     const Tensor& leader = inputs[std::ranges::min_element(roles) - roles.begin()];
     const AxisOrder given = memory_order(leader, geometry.spatial);
     const bool gives_dx = has(form_.outputs(), Role::kUnpooled);
-    // Ties and indices are defined in row-major order.
+    const auto in_order = [&](const AxisOrder& order) {
+      Lowering lowering;
+      for (const Tensor& input : inputs) lowering.operands.push_back(dense(input, order));
+      for (const Tensor& output : outputs) {
+        lowering.operands.push_back(dense(output, order));
+        lowering.results.push_back(dense(output, gives_dx ? given : order));
+      }
+      lowering.checks_indices = has(roles, Role::kIndex);
+      lowering.problem = completed(geometry.problem(x, order), lowering.operands);
+      return lowering;
+    };
     const bool seeks_position =
         has(form_.operands, Role::kIndex) || (gives_dx && form_.reduction == Reduction::kMax);
-    const AxisOrder& order =
-        seeks_position && reverses(given, geometry.spatial) ? kRowMajor : given;
-
-    Lowering lowering;
-    for (const Tensor& input : inputs) lowering.operands.push_back(dense(input, order));
-    for (const Tensor& output : outputs) {
-      lowering.operands.push_back(dense(output, order));
-      lowering.results.push_back(dense(output, gives_dx ? given : order));
-    }
-    PoolProblem problem = geometry.problem(x, order);
-    problem.reduction = form_.reduction;
-    problem.count_include_pad = count_include_pad_;
-    problem.p = p_;
-    for (size_t i = 0; i < form_.operands.size(); ++i) {
-      if (form_.operands[i] == Role::kIndex) {
-        problem.index_bytes = bytes_of(lowering.operands[i].dtype);
-      }
-    }
-    lowering.checks_indices = has(roles, Role::kIndex);
-    lowering.problem = problem;
-    return lowering;
+    if (!seeks_position || !reverses(given, geometry.spatial)) return in_order(given);
+    // Ties and indices are defined in row-major order, which only one kernel can find in another.
+    Lowering staged = in_order(kRowMajor);
+    staged.in_fortran_order = std::make_shared<Lowering>(in_order(given));
+    return staged;
   }
 
  private:
+  [[nodiscard]] PoolProblem completed(PoolProblem problem, std::span<const Tensor> operands) const {
+    problem.reduction = form_.reduction;
+    problem.count_include_pad = count_include_pad_;
+    problem.p = p_;
+    for (size_t i = 0; i < operands.size(); ++i) {
+      if (form_.operands[i] == Role::kIndex) problem.index_bytes = bytes_of(operands[i].dtype);
+    }
+    return problem;
+  }
+
   // The shape and dtype of x.
   [[nodiscard]] Tensor unpooled(std::span<const Tensor> inputs) const {
     if (!input_shape_) return inputs[0];

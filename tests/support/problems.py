@@ -7,12 +7,14 @@ from pathlib import Path
 import pytest
 
 import pyops
-from tests.support.backends import BACKENDS, DENSE, Layout
+from tests.support.backends import BACKENDS, DENSE, Layout, fortran_order
 
 # Tuned kernels are specialised, but one that takes fewer of a test's problems is hardly tested.
 _LEAST_ACCEPTED_SHARE = 0.2
 # A kernel for fixed windows takes only those adaptive problems whose sizes divide.
 _LEAST_ADAPTIVE_SHARE = 0.1
+# The kernel for Fortran order has few paths of its own.
+_MOST_FORTRAN_PROBLEMS = 250
 
 
 @dataclass
@@ -86,6 +88,11 @@ class Kernel:
 
     def check_all(self, problems, check=Problem.run):
         """Call `check(problem, backend)` with this kernel forced, for all that it accepts."""
+        if self.name.endswith(".fortran"):
+            problems = [
+                each.laid_out(order=fortran_order(each.inputs[0].ndim))
+                for each in problems[:_MOST_FORTRAN_PROBLEMS]
+            ]
         refusals = []
         with pyops.registry.use(self.name):
             for problem in problems:

@@ -1,0 +1,64 @@
+"""The GPU kernel that finds and follows indices in Fortran order, where channels are many."""
+
+import numpy as np
+import pytest
+
+import pyops
+from tests.support.backends import BACKENDS, Layout, fortran_order
+from tests.support.pooling_problems import DTYPES, FUNCTIONS, pooling_problem
+from tests.support.pooling_reference import Pooling
+from tests.support.problems import Kernel
+from tests.support.values import pick
+from tests.support.windows import AdaptiveWindow, Window
+
+pytestmark = pytest.mark.cuda
+
+every_function = pytest.mark.parametrize(
+    "function",
+    [
+        "max_pool_with_argmax",
+        "min_pool_with_argmin",
+        "adaptive_max_pool_with_argmax",
+        "max_pool_grad",
+    ],
+)
+
+_FIXED = [
+    Pooling((35, 32, 5, 6), Window((3, 2), 2, 1)),
+    Pooling((37, 9, 6, 7), Window((2, 2))),
+    Pooling((1, 4, 9, 83), Window((3, 3), 2, 1)),
+    Pooling((5, 4, 5, 6, 7), Window((2, 2, 3), 2, (0, 1, 1))),
+    Pooling((9, 8, 9, 11), Window((5, 4), 1, 1)),
+    Pooling((3, 1, 7, 8, 9), Window((3, 3, 3), 1, 1)),
+    Pooling((2, 3, 90, 130), Window((70, 90), 20)),
+    Pooling((2, 1, 9, 30, 40), Window((9, 30, 40))),
+]
+_ADAPTIVE = [
+    Pooling((35, 8, 7, 9), AdaptiveWindow((4, 5))),
+    Pooling((3, 2, 50, 61), AdaptiveWindow((7, 8))),
+    Pooling((2, 3, 150, 170), AdaptiveWindow((1, 2))),
+]
+
+
+@pytest.mark.multi_tile
+@every_function
+def test_each_way_of_sharing_out_the_windows(function):
+    rng = np.random.default_rng(FUNCTIONS.index(function))
+    problems = [
+        pooling_problem(function, pooling, dtype, rng).laid_out(shift_elements=int(turn == 3))
+        for pooling in (_ADAPTIVE if function.startswith("adaptive") else _FIXED)
+        for turn, dtype in enumerate((np.uint8, np.float16, pick(rng, DTYPES[function]), np.int16))
+    ]
+    Kernel(function, f"{function}.cuda.fortran", "cuda").check_all(problems)
+
+
+@every_function
+def test_results_keep_the_order_and_nothing_is_staged(function):
+    backend, layout = BACKENDS["cuda"], Layout(order=fortran_order(4))
+    problem = pooling_problem(function, _FIXED[1], np.float32, np.random.default_rng(0))
+    inputs = [backend.input(each, layout).array for each in problem.inputs]
+    plan = pyops.Operator(function, **problem.keywords).plan(*inputs)
+    assert plan.workspace_bytes < min(each.nbytes for each in problem.inputs if each.itemsize >= 4)
+    results = problem.call(*inputs)
+    assert all(list(each.strides) == sorted(each.strides) for each in results)
+    problem.check(map(backend.get, results))
