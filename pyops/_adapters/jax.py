@@ -41,8 +41,13 @@ def _compiled(call: Call, kernel: str, _registry_version: int) -> Callable[..., 
     return compiled
 
 
+def _int_seed(seed: int) -> tuple[Any]:
+    """Its two words, in a tuple so that they don't pass for an old-style key."""
+    return (np.array([seed], np.uint64).view(np.uint32),)
+
+
 def _seed_words(function: str, seed: Any) -> Any:
-    if isinstance(seed, tuple):  # an int's two words, which must not pass for an old-style key
+    if isinstance(seed, tuple):
         return seed[0]
     is_key = jax.dtypes.issubdtype(seed.dtype, jax.dtypes.prng_key)
     if (is_key and seed.size == 1) or (seed.dtype == np.uint32 and seed.shape == (2,)):
@@ -92,7 +97,7 @@ class JaxAdapter(RelayAdapter):
         if device is not None:
             gpu_to_visit(operator.name, self, arrays[0], device)
         if len(arrays) == SEEDED_OPERATORS.get(name):
-            arrays = (*arrays, (np.array([seed], np.uint64).view(np.uint32),))
+            arrays = (*arrays, _int_seed(seed))
         run = _compiled(
             call_of(operator), forced.by_operator.get(name) or "", registry_version.value
         )
@@ -113,9 +118,11 @@ class JaxAdapter(RelayAdapter):
         return tuple(map(type, arrays))
 
     def shortcut_for_taking_over(self, operator: Operator, like: Sequence[Any]) -> Shortcut | None:
-        if operator.name in TAKES_INDEX or operator.name in SEEDED_OPERATORS:
+        if operator.name in TAKES_INDEX:
             return None
         run = _compiled(call_of(operator), "", registry_version.value)
+        if len(like) == SEEDED_OPERATORS.get(operator.name):
+            return lambda arrays, seed: run(*arrays, _int_seed(seed))
         return lambda arrays, _seed: run(*arrays)
 
     def inspect(self, function: str, arrays: Sequence[Any]) -> Inspection:
