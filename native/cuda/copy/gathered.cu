@@ -7,6 +7,7 @@
 #include "cuda/chunks.cuh"
 #include "cuda/copy/copy.h"
 #include "cuda/copy/tiling.h"
+#include "cuda/occupancy.cuh"
 
 namespace pyops::cuda {
 namespace {
@@ -61,7 +62,7 @@ struct GatheredCopy {
 };
 
 template <class T>
-__global__ void __launch_bounds__(kThreads, 2)
+__global__ void __launch_bounds__(kThreads, blocks_that_fit(kThreads, 2))
     copy_gathered(const __grid_constant__ GatheredCopy copy, const char* source,
                   char* destination) {
   const uint32_t pair = blockIdx.x * blockDim.x + threadIdx.x;

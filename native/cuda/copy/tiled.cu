@@ -5,6 +5,7 @@
 #include "cuda/chunks.cuh"
 #include "cuda/copy/copy.h"
 #include "cuda/copy/tiling.h"
+#include "cuda/occupancy.cuh"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
@@ -252,7 +253,7 @@ __device__ __forceinline__ void store_runs(const TileSide& side, char* destinati
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostCopyThreads, 10)
+__global__ void __launch_bounds__(kMostCopyThreads, blocks_that_fit(kMostCopyThreads, 10))
     copy_tiles(const __grid_constant__ CopyTiling tiling, const char* source, char* destination) {
   const bool at_edge = locate_runs(tiling, tiling.source, source, [&](const Run& run) {
     return run.end != 0 && (run.offset < tiling.source_span.begin ||
