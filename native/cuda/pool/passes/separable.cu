@@ -51,6 +51,7 @@ struct ByteMaxFold {
   }
   __device__ State lift(Word word, int /*code*/) const { return word ^ neutral(); }
   static __device__ State merge(State first, State later) { return __vmaxu4(first, later); }
+  static __device__ int divisor(int /*terms*/) { return 0; }
   __device__ Word value(State state) const {
     return __vminu4(state ^ neutral(), arguments.reducer.order.largest * kEachByte);
   }
@@ -66,6 +67,7 @@ struct UnionFold {
   static __device__ Word neutral() { return 0; }
   static __device__ State lift(Word word, int /*code*/) { return word; }
   static __device__ State merge(State first, State later) { return first | later; }
+  static __device__ int divisor(int /*terms*/) { return 0; }
   static __device__ Word value(State state) { return state; }
 };
 
@@ -108,7 +110,7 @@ __device__ __forceinline__ void fold_run(const Pass& pass, const Fold& fold,
   cell += (kernel - 1) * step;
   const uint32_t in_later =
       bits_within(greater(present.begin - kernel + 1, 1), lesser(present.end - kernel + 1, count));
-  const auto usual_divisor = divisor_for(fold, kernel);
+  const auto usual_divisor = Fold::divisor(kernel);
 #pragma unroll
   for (int group = 0; group < kRun; group += kGroup) {
     if (group >= pass.run) break;

@@ -7,10 +7,12 @@ namespace pyops::cuda {
 
 inline constexpr int kPrefetchDistanceBytes = 256 << 10;
 
-template <class Fold, int kWords>
+template <class Folds, int kWords>
 __global__ void __launch_bounds__(kDirectThreads, 8)
-    fold_direct(const __grid_constant__ DirectPlan plan, const Fold fold, const void* x,
-                const WideResults results, bool aligned) {
+    fold_direct(const __grid_constant__ DirectPlan plan, const FoldArguments arguments,
+                const void* x, const WideResults results, bool aligned, bool results_are_aligned) {
+  using Fold = typename Folds::Packed;
+  const Fold fold{arguments};
   using Element = typename Fold::Element;
   using Words = Pack<typename Fold::Word, kWords>;
   constexpr int kLanes = kWords * Fold::kPerWord;
@@ -82,10 +84,15 @@ __global__ void __launch_bounds__(kDirectThreads, 8)
   if (aligned) {
     fold_batches(std::integral_constant<int, kBatch>{}, std::true_type{});
   } else {
-    fold_batches(std::integral_constant<int, 1>{}, std::false_type{});
+    fold_batches(std::integral_constant<int, (kLanes <= 4 ? 4 : 2)>{}, std::false_type{});
   }
-  store_piece(problem, fold, piece, divisor_for(fold, piece.terms), states, results, piece.position,
-              aligned);
+  if constexpr (Fold::kSums) {
+    const typename Folds::Single single{arguments};
+    store_piece(problem, single, piece, single.divisor(piece.terms), lanes_of<Folds>(states).at,
+                results, piece.position, results_are_aligned);
+  } else {
+    store_piece(problem, fold, piece, 0, states, results, piece.position, results_are_aligned);
+  }
 }
 
 }  // namespace pyops::cuda

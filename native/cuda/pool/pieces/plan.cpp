@@ -20,11 +20,13 @@ constexpr int kMostStagedCells = 4096;
 // One contiguous run is cheaper to stage, and to share among warps.
 constexpr int kMostCellsOfARow = 8192;
 constexpr Range<int> kDirectCells{32, 256};
+// Cutting pays only for windows that are longer than this, and several times a thread's share.
+constexpr int kUncutDirectCells = 48;
+constexpr int kUncutShares = 4;
 // With fewer threads, too few loads are in flight.
 constexpr int kDirectThreadsPerMultiprocessor = 768;
 constexpr double kOverlapToPrefetch = 1.5;
 constexpr int kLargestPrefetchedSlice = 1 << 20;
-constexpr int kFewestTeams = 4;
 constexpr int kStagedBytesPerThread = 160;
 // Small pieces take longer to fold, so more blocks must share a multiprocessor.
 constexpr int kMostCellsOfASmallPiece = 32;
@@ -34,32 +36,6 @@ constexpr int kLeastBlocksPerMultiprocessor = 16;
 constexpr int kPiecesPerJoiner = 8;
 // A team grows past a warp while each of its threads keeps this many cells.
 constexpr int kFewestCellsEach = 32;
-
-// Cuts the first axes first, which keeps rows long.
-std::optional<WideProblem> cut_windows(const PoolProblem& problem, const SpanProblem& spans,
-                                       int most_cells) {
-  WideProblem wide{
-      spans.outer,      {}, spans.inner, 1, problem.output_plane(), problem.index_bytes,
-      problem.compact()};
-  int64_t index_step = 1;
-  int64_t all_pieces = 1;
-  for (int a = kSpatialAxes - 1; a >= 0; --a) {
-    const SpanAxis& axis = spans.axis[a];
-    const int longest = axis.span_of(1);
-    const int pieces = ceil_div(longest, most_cells);
-    const int length = ceil_div(longest, pieces);
-    if (int64_t{pieces} * axis.output > INT32_MAX / 2) return std::nullopt;
-    wide.axis[a] = {axis, FastDivisor(length), FastDivisor(pieces), index_step};
-    index_step *= wide.compact ? axis.kernel : axis.input;
-    most_cells /= length;
-    all_pieces *= pieces;
-  }
-  const int64_t most_pieces = greater<int64_t>(problem.input_plane(), 1 << 16) / wide.output_plane;
-  if (all_pieces > lesser<int64_t>(greater<int64_t>(most_pieces, 1), INT32_MAX / 2))
-    return std::nullopt;
-  wide.pieces = static_cast<int>(all_pieces);
-  return wide;
-}
 
 Extent input_of(const WideProblem& wide) {
   return {wide.outer, wide.axis[0].spans.input, wide.axis[1].spans.input, wide.axis[2].spans.input,
@@ -108,7 +84,7 @@ class TeamChoice {
     for (int rows = 0; rows <= kWarpBits; ++rows) {
       for (int cells = 0; rows + cells <= kWarpBits; ++cells) {
         if (cost(rows, cells, 1) >= least) continue;
-        if (const double offer = cost(rows, cells, bank_conflicts(rows, cells)); offer < least) {
+        if (const double offer = cost(rows, cells, first_conflicts(rows, cells)); offer < least) {
           least = offer;
           best = {rows, cells};
         }
@@ -118,22 +94,17 @@ class TeamChoice {
   }
 
  private:
-  static constexpr int kWarp = 1 << kWarpBits;
-
-  // How many times the first warp's first load from shared memory is replayed.
-  [[nodiscard]] int bank_conflicts(int row_bits, int cell_bits) const {
-    std::array<uint8_t, kWarp> replays{};
-    std::array<int, kWarp> last_words{};
+  // Of the first warp's first load.
+  [[nodiscard]] int first_conflicts(int row_bits, int cell_bits) const {
+    std::array<int, kWarp> offsets{};
     for (int lane = 0; lane < kWarp; ++lane) {
       const int row = lane >> cell_bits & ((1 << row_bits) - 1);
       const int cell = lane & ((1 << cell_bits) - 1);
-      const int element = starts_[lane >> (row_bits + cell_bits)] + row * plan_.input.pitch[2] +
-                          cell * plan_.input.pitch[3];
-      const int word = element * bytes_ >> 2;
-      const int bank = word & (kWarp - 1);
-      if (std::exchange(last_words[bank], word + 1) != word + 1) ++replays[bank];
+      offsets[lane] = (starts_[lane >> (row_bits + cell_bits)] + row * plan_.input.pitch[2] +
+                       cell * plan_.input.pitch[3]) *
+                      bytes_;
     }
-    return std::ranges::max(replays);
+    return bank_conflicts(offsets);
   }
 
   // For one piece, with a penalty if the block would have too few threads.
@@ -171,8 +142,7 @@ void widen_team(StagedPlan& plan, int64_t pieces) {
   plan.shared_bytes += (kWideThreads >> kWarpBits) * kMostStateBytes;
 }
 
-StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_planes,
-                     const DeviceLimits& limits) {
+StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, const DeviceLimits& limits) {
   StagedPlan plan{};
   plan.problem = wide;
   plan.round_slices = tile[kOuterAxis];
@@ -185,17 +155,11 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_p
   for (int a = 1; a < kBoxAxes; ++a) plan.seats[a - 1] = FastDivisor(tile[a]);
   plan.slice_results = wide.output_plane * wide.pieces * wide.inner;
   const int per_plane = static_cast<int>(volume(tile) / tile[kOuterAxis]);
-  // Enough teams must be left to fill a few warps, and a plane's one piece takes little finding.
-  const bool has_many = per_plane > 1 && tile[kOuterAxis] >= most_planes &&
-                        volume(tile) >= most_planes * kFewestTeams;
-  plan.planes_together = has_many ? most_planes : 1;
-  const int bundles = ceil_div(tile[kOuterAxis], plan.planes_together);
-  std::tie(plan.row_bits, plan.cell_bits) =
-      TeamChoice(plan, int64_t{bundles} * per_plane, bytes).best();
-  if (plan.planes_together == 1) widen_team(plan, volume(tile));
+  std::tie(plan.row_bits, plan.cell_bits) = TeamChoice(plan, volume(tile), bytes).best();
+  widen_team(plan, volume(tile));
   const int bits = plan.row_bits + plan.cell_bits;
-  const int turns = ceil_div(bundles, greater((kWideThreads >> bits) / per_plane, 1));
-  plan.plane_groups = ceil_div(bundles, turns);
+  const int turns = ceil_div(tile[kOuterAxis], greater((kWideThreads >> bits) / per_plane, 1));
+  plan.plane_groups = ceil_div(tile[kOuterAxis], turns);
   plan.seat_count = plan.plane_groups * per_plane;
   plan.threads = threads_for(int64_t{plan.seat_count} << bits, kWideThreads);
   lay_out(plan.threads);
@@ -210,6 +174,42 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, int most_p
 }
 
 }  // namespace
+
+int bank_conflicts(const std::array<int, kWarp>& offsets) {
+  std::array<uint8_t, kWarp> turns{};
+  std::array<int, kWarp> last_words{};
+  for (const int offset : offsets) {
+    const int word = offset >> 2;
+    const int bank = word & (kWarp - 1);
+    if (std::exchange(last_words[bank], word + 1) != word + 1) ++turns[bank];
+  }
+  return std::ranges::max(turns);
+}
+
+std::optional<WideProblem> cut_windows(const PoolProblem& problem, const SpanProblem& spans,
+                                       int most_cells) {
+  WideProblem wide{
+      spans.outer,      {}, spans.inner, 1, problem.output_plane(), problem.index_bytes,
+      problem.compact()};
+  int64_t index_step = 1;
+  int64_t all_pieces = 1;
+  for (int a = kSpatialAxes - 1; a >= 0; --a) {
+    const SpanAxis& axis = spans.axis[a];
+    const int longest = axis.span_of(1);
+    const int pieces = ceil_div(longest, most_cells);
+    const int length = ceil_div(longest, pieces);
+    if (int64_t{pieces} * axis.output > INT32_MAX / 2) return std::nullopt;
+    wide.axis[a] = {axis, FastDivisor(length), FastDivisor(pieces), index_step};
+    index_step *= wide.compact ? axis.kernel : axis.input;
+    most_cells /= length;
+    all_pieces *= pieces;
+  }
+  const int64_t most_pieces = greater<int64_t>(problem.input_plane(), 1 << 16) / wide.output_plane;
+  if (all_pieces > lesser<int64_t>(greater<int64_t>(most_pieces, 1), INT32_MAX / 2))
+    return std::nullopt;
+  wide.pieces = static_cast<int>(all_pieces);
+  return wide;
+}
 
 Extent WideProblem::all_pieces() const {
   const auto along = [&](int a) {
@@ -226,8 +226,8 @@ JoinPlan::JoinPlan(const WideProblem& wide) : problem(wide) {
   blocks = ceil_div<int64_t>(wide.output_count(), threads >> team_bits);
 }
 
-std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProblem& spans,
-                                      int most_planes, const DeviceLimits& limits) {
+std::optional<StagedPlan> plan_staged(const WideJob& job) {
+  const auto& [problem, spans, limits, keeps_sums] = job;
   const int bytes = bytes_of(problem.dtype);
   const Extent granule{1, 1, 1, 1, 2 * kSectorBytes / bytes};
   const int cell_bytes = bytes * lesser(spans.inner, granule[kInnerAxis]);
@@ -252,22 +252,24 @@ std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProb
         tile_budget(problem.input_count() * bytes,
                     has_small_pieces(*wide) ? kTileBytesOfSmallPieces : kTileBytes, limits);
     const Extent tile = fit_tile(tileable, granule, budget, price);
-    if (price(tile).footprint <= kMostSharedBytes)
-      return seat_tile(*wide, tile, bytes, most_planes, limits);
+    if (price(tile).footprint <= kMostSharedBytes) return seat_tile(*wide, tile, bytes, limits);
   }
   return std::nullopt;
 }
 
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const SpanProblem& spans,
-                                      int lanes, const DeviceLimits& limits) {
+std::optional<DirectPlan> plan_direct(const WideJob& job, int lanes) {
+  const auto& [problem, spans, limits, keeps_sums] = job;
   const int bytes = bytes_of(problem.dtype);
   if (spans.inner % lanes != 0 || problem.inner * bytes < kSectorBytes) return std::nullopt;
-  double reads = static_cast<double>(problem.output_count()) / lanes;
-  for (const SpanAxis& axis : spans.axis) reads *= axis.span_of(1);
-  const double share = reads / (limits.multiprocessors * kDirectThreadsPerMultiprocessor);
-  const std::optional<WideProblem> wide = cut_windows(
-      problem, spans,
-      static_cast<int>(std::clamp<double>(share, kDirectCells.begin, kDirectCells.end)));
+  double taps = 1;
+  for (const SpanAxis& axis : spans.axis) taps *= axis.span_of(1);
+  const double share = static_cast<double>(problem.output_count()) / lanes * taps /
+                       (limits.multiprocessors * kDirectThreadsPerMultiprocessor);
+  const bool stays_whole =
+      taps <= std::clamp<double>(share * kUncutShares, kUncutDirectCells, kDirectCells.end);
+  const double cells =
+      stays_whole ? taps : std::clamp<double>(share, kDirectCells.begin, kDirectCells.end);
+  const std::optional<WideProblem> wide = cut_windows(problem, spans, static_cast<int>(cells));
   if (!wide) return std::nullopt;
   Extent seats = wide->all_pieces();
   seats[kInnerAxis] /= lanes;

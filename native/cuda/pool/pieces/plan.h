@@ -1,6 +1,7 @@
 // How wide windows are cut into pieces and shared out among threads.
 #pragma once
 
+#include "common/kernel.h"
 #include "cuda/pool/span_axis.h"
 #include "cuda/tiling.h"
 
@@ -11,9 +12,16 @@ inline constexpr int kDirectThreads = 128;
 inline constexpr int kMostJoinThreads = 1024;
 // The cells of a row that a thread loads before it uses the first.
 inline constexpr int kRowBatch = 4;
-inline constexpr int kPlanesTogether = 4;
 inline constexpr int kWarpBits = 5;
+inline constexpr int kWarp = 1 << kWarpBits;
 inline constexpr int kMostStateBytes = 32;
+
+struct WideJob {
+  const PoolProblem& problem;
+  const SpanProblem& spans;
+  const DeviceLimits& limits;
+  bool keeps_sums;
+};
 
 // Windows along one axis, each cut into the same number of pieces.
 struct PieceAxis {
@@ -54,9 +62,8 @@ struct StagedPlan {
   BoxLayout input;
   std::array<FastDivisor, kBoxAxes - 1> seats;  // the tile's sizes after the outer axis
   int seat_count;
-  int round_slices;     // the outer slices that are staged at a time
-  int plane_groups;     // a team folds the same piece in every this-many-th plane
-  int planes_together;  // and this many of those in one loop
+  int round_slices;  // the outer slices that are staged at a time
+  int plane_groups;  // a team folds the same piece in every this-many-th plane
   int64_t slice_results;
   int row_bits;  // the team is 2^row_bits by 2^cell_bits
   int cell_bits;
@@ -86,10 +93,19 @@ struct JoinPlan {
 };
 
 // Nothing if the pieces would outnumber the input's elements.
-std::optional<StagedPlan> plan_staged(const PoolProblem& problem, const SpanProblem& spans,
-                                      int most_planes, const DeviceLimits& limits);
+std::optional<StagedPlan> plan_staged(const WideJob& job);
 // Nothing too unless vectors of `lanes` channels fill whole sectors.
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const SpanProblem& spans,
-                                      int lanes, const DeviceLimits& limits);
+std::optional<DirectPlan> plan_direct(const WideJob& job, int lanes);
+
+// How many turns shared memory takes to serve a warp's loads at these bytes.
+int bank_conflicts(const std::array<int, kWarp>& offsets);
+
+// Cuts the first axes first, which keeps rows long.
+std::optional<WideProblem> cut_windows(const PoolProblem& problem, const SpanProblem& spans,
+                                       int most_cells);
+
+// The kernels for particular windows. Nothing if another suits better.
+std::optional<Launch> prepare_whole(const WideJob& job);
+std::optional<Launch> prepare_walk(const WideJob& job);
 
 }  // namespace pyops::cuda

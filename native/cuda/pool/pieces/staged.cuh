@@ -2,26 +2,9 @@
 #pragma once
 
 #include "cuda/pool/pieces/pieces.cuh"
+#include "cuda/pool/pieces/shared_place.cuh"
 
 namespace pyops::cuda {
-
-// The state of both this lane's cells and those of the lane `distance` away.
-template <class Fold>
-__device__ __forceinline__ typename Fold::State merge_across(typename Fold::State mine,
-                                                             int distance) {
-  using State = typename Fold::State;
-  uint32_t words[ceil_div<size_t>(sizeof mine, 4)] = {};
-  memcpy(words, &mine, sizeof mine);
-#pragma unroll
-  for (uint32_t& word : words) word = __shfl_xor_sync(kAllLanes, word, distance);
-  State theirs;
-  memcpy(static_cast<void*>(&theirs), words, sizeof theirs);
-  if constexpr (Fold::kHasCodes) {
-    const bool swap = Fold::code(theirs, 0) < Fold::code(mine, 0);
-    return Fold::merge(swap ? theirs : mine, swap ? mine : theirs);
-  }
-  return Fold::merge(mine, theirs);
-}
 
 // The whole block calls this, once. Lane i gets the state of the i-th warp of its team.
 template <class State>
@@ -35,51 +18,20 @@ __device__ __forceinline__ State state_of_warp(const StagedPlan& plan, const Sta
   return states[(warp & ~others) | (threadIdx.x & others)];
 }
 
-// A place in shared memory that stays in a register. For a pointer, the compiler would look up the
-// start of shared memory again at every conditional load.
-class SharedPlace {
- public:
-  SharedPlace() = default;
-
-  __device__ __forceinline__ explicit SharedPlace(int byte_offset) : address_(byte_offset) {
-#ifdef __CUDA_ARCH__
-    address_ = settled(address_ + static_cast<uint32_t>(__cvta_generic_to_shared(dynamic_shared)));
-#endif
-  }
-
-  template <class T>
-  __device__ __forceinline__ T load(int byte_offset) const {
-#ifdef __CUDA_ARCH__
-    return *static_cast<const T*>(__cvta_shared_to_generic(address_ + byte_offset));
-#else
-    return *shared_at<T>(address_ + byte_offset);
-#endif
-  }
-
- private:
-  uint32_t address_;
-};
-
-// One member's share of the same piece in several staged planes. `planes` holds where in shared
-// memory the piece starts in each.
-template <class Fold, int kPlanes>
-__device__ __forceinline__ void fold_share(const StagedPlan& plan, const Fold& fold,
-                                           const int (&size)[kSpatialAxes], int member,
-                                           const int (&planes)[kPlanes],
-                                           typename Fold::State (&states)[kPlanes]) {
+// One member's share of the piece that starts this many elements into shared memory.
+template <class Fold>
+__device__ __forceinline__ typename Fold::State fold_share(const StagedPlan& plan, const Fold& fold,
+                                                           const int (&size)[kSpatialAxes],
+                                                           int member, int start) {
   using Word = typename Fold::Word;
   const Extent& pitch = plan.input.pitch;
   const int step = 1 << plan.cell_bits;
   const int first_cell = member & (step - 1);
   constexpr int kBytes = sizeof(Word);
-  SharedPlace firsts[kPlanes];
-  Word fillers[kPlanes];  // stand in for cells past a row's end, and change nothing
-#pragma unroll
-  for (int p = 0; p < kPlanes; ++p) {
-    firsts[p] = SharedPlace(planes[p] * kBytes);
-    fillers[p] = Fold::kSums ? Word{} : firsts[p].template load<Word>(0);
-    states[p] = fold.lift(fillers[p], 0);
-  }
+  const SharedPlace first(start * kBytes);
+  // Stands in for cells past a row's end, and changes nothing.
+  const Word filler = Fold::kSums ? Word{} : first.load<Word>(0);
+  typename Fold::State state = fold.lift(filler, 0);
 #pragma unroll 1
   for (int slice = 0; slice < size[0]; ++slice) {
 #pragma unroll 1
@@ -89,20 +41,13 @@ __device__ __forceinline__ void fold_share(const StagedPlan& plan, const Fold& f
                      plan.problem.axis[2].length.divisor() +
                  first_cell;
       const auto take_batch = [&](auto is_full, int left) {
-        Word words[kRowBatch][kPlanes];
+        Word words[kRowBatch];
 #pragma unroll
-        for (int n = 0; n < kRowBatch; ++n, cell += step * pitch[3] * kBytes) {
+        for (int n = 0; n < kRowBatch; ++n, cell += step * pitch[3] * kBytes)
+          words[n] = is_full || left > n * step ? first.load<Word>(cell) : filler;
 #pragma unroll
-          for (int p = 0; p < kPlanes; ++p)
-            words[n][p] =
-                is_full || left > n * step ? firsts[p].template load<Word>(cell) : fillers[p];
-        }
-#pragma unroll
-        for (int n = 0; n < kRowBatch; ++n, code += step) {
-#pragma unroll
-          for (int p = 0; p < kPlanes; ++p)
-            states[p] = Fold::merge(states[p], fold.lift(words[n][p], code));
-        }
+        for (int n = 0; n < kRowBatch; ++n, code += step)
+          state = Fold::merge(state, fold.lift(words[n], code));
       };
       int left = size[2] - first_cell;
 #pragma unroll 1
@@ -110,9 +55,10 @@ __device__ __forceinline__ void fold_share(const StagedPlan& plan, const Fold& f
       take_batch(std::false_type{}, left);
     }
   }
+  return state;
 }
 
-template <class Fold, int kPlanes>
+template <class Fold>
 __global__ void __launch_bounds__(kWideThreads, 4)
     fold_staged(const __grid_constant__ StagedPlan plan, const Fold fold, const void* x,
                 const WideResults results) {
@@ -163,7 +109,7 @@ __global__ void __launch_bounds__(kWideThreads, 4)
     }
     place[kOuterAxis] += seat;
     const Piece piece(problem, place);
-    const auto divisor = divisor_for(fold, piece.terms);
+    const auto divisor = Fold::divisor(piece.terms);
     int offset = 0;
 #pragma unroll
     for (int a = 0; a < kBoxAxes; ++a)
@@ -178,33 +124,21 @@ __global__ void __launch_bounds__(kWideThreads, 4)
       wait_for_boxes();
       const int planes = settled(seated ? read.extent[kOuterAxis] - static_cast<int>(seat) : 0);
 #pragma unroll 1
-      for (int first = 0; first < read.extent[kOuterAxis]; first += kPlanes * plan.plane_groups) {
-        typename Fold::State states[kPlanes] = {};
-        int starts[kPlanes];
-#pragma unroll
-        for (int p = 0; p < kPlanes; ++p) {
-          const int plane = first + p * plan.plane_groups;
-          starts[p] =
-              box + offset + (plane < planes ? plane : first) * plan.input.pitch[kOuterAxis];
+      for (int plane = 0; plane < read.extent[kOuterAxis]; plane += plan.plane_groups) {
+        typename Fold::State state{};
+        if (plane < planes) {
+          state = fold_share(plan, fold, piece.size, member,
+                             box + offset + plane * plan.input.pitch[kOuterAxis]);
         }
-        if (first < planes) fold_share(plan, fold, piece.size, member, starts, states);
 #pragma unroll 1
         for (int step = 0; step < team_bits; ++step) {
-          if (kPlanes == 1 && step == kWarpBits) states[0] = state_of_warp(plan, states[0]);
-          const int bit = step < kWarpBits ? step : step - kWarpBits;
-#pragma unroll
-          for (auto& state : states) state = merge_across<Fold>(state, 1 << bit);
+          if (step == kWarpBits) state = state_of_warp(plan, state);
+          state = merge_across<Fold>(state, 1 << (step < kWarpBits ? step : step - kWarpBits));
         }
-        if (member > 0) continue;
-#pragma unroll
-        for (int p = 0; p < kPlanes; ++p) {
-          const int plane = first + p * plan.plane_groups;
-          const int64_t position =
-              piece.position + static_cast<uint32_t>(round + plane) * plan.slice_results;
-          if (plane < planes)
-            store_piece<Fold, 1>(problem, fold, piece, divisor, {states[p]}, results, position,
-                                 true);
-        }
+        if (member > 0 || plane >= planes) continue;
+        const int64_t position =
+            piece.position + static_cast<uint32_t>(round + plane) * plan.slice_results;
+        store_piece<Fold, 1>(problem, fold, piece, divisor, {state}, results, position, true);
       }
     }
   }

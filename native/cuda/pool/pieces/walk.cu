@@ -1,0 +1,360 @@
+// Folds small windows from shared memory. A thread finds its first window and steps to the others.
+#include "cuda/pool/pieces/join.cuh"
+#include "cuda/pool/pieces/shared_place.cuh"
+#include "cuda/pool/pieces/walk_plan.h"
+
+namespace pyops::cuda {
+namespace {
+
+// Makes the staged cells unsigned, and a minimum a maximum, once for all windows.
+__device__ __forceinline__ void flip_tile(int bytes, uint64_t flips) {
+#pragma unroll 1
+  for (int at = threadIdx.x * kChunkBytes; at < bytes; at += blockDim.x * kChunkBytes) {
+    auto chunk = load_pack<uint64_t, 2>(shared_at<char>(at));
+    for (uint64_t& word : chunk.at) word ^= flips;
+    store_pack(shared_at<char>(at), chunk);
+  }
+  __syncthreads();
+}
+
+template <class T>
+using Bundle = std::array<T, kBundle>;
+
+// For each shape of window, as WalkPlan::terms numbers them.
+template <class Fold>
+using Divisors = std::array<DivisorOf<Fold>, 8>;
+
+// A thread's windows.
+struct Seat {
+  Bundle<SharedPlace> first;
+  Bundle<int> is_narrow;     // whether its rows are short
+  Bundle<int> windows_left;  // along the walk
+  Bundle<uint32_t> first_index;
+  int position;  // of the first, from the tile's first result
+  uint32_t remainder;
+  // Of slices and rows. Off the walk, these are 0 or beyond any remainder.
+  std::array<uint32_t, 2> thresholds;
+
+  [[nodiscard]] __device__ __forceinline__ int shortfall(int a) const {
+    return remainder < thresholds[a - 1] ? 1 : 0;
+  }
+
+  [[nodiscard]] __device__ __forceinline__ int size(const WalkPlan& plan, int a) const {
+    return plan.axis[a].longest - shortfall(a);
+  }
+
+  __device__ __forceinline__ void advance(const WalkStep& step) {
+    remainder += step.remainder;
+    int cells = step.cells;
+    if (remainder >= step.denominator) {
+      remainder -= step.denominator;
+      ++cells;
+    }
+    position += step.output;
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) {
+      windows_left[n] -= step.windows;
+      // Past its last window a thread goes on reading that one.
+      if (windows_left[n] > 0) first[n] += cells * step.pitch;
+      first_index[n] += cells * step.index_per_cell;
+    }
+    if (windows_left[0] <= 0) remainder = 0;
+  }
+};
+
+// `cells` is where the tile's first window starts, and `box` where that is in shared memory.
+__device__ __forceinline__ Seat find_seat(const WalkPlan& plan, const Tile& tile,
+                                          const Extent& cells, int box, int bytes,
+                                          uint32_t number) {
+  Seat seat{};
+  bool exists = static_cast<int>(number) < plan.seat_count;
+  const int channel = plan.channels.take_digit(number);
+  const int column = plan.axis[3].seats.take_digit(number);
+  exists = exists && channel < tile.extent[kInnerAxis];
+  seat.position = channel + column * plan.axis[3].output_stride;
+  int offset = channel * bytes;
+  int windows_left = 0;
+  uint32_t first_index = 0;
+#pragma unroll
+  for (int a = 2; a > 0; --a) {
+    const WalkAxis& axis = plan.axis[a];
+    if (axis.is_trivial) continue;
+    const int place = axis.seats.take_digit(number);
+    const auto [start, remainder] = axis.window(tile.origin[a] + place);
+    const int left = tile.extent[a] - place;
+    exists = exists && left > 0;
+    offset += (start - cells[a]) * axis.pitch;
+    seat.position += place * axis.output_stride;
+    first_index += start * axis.index_per_start;
+    seat.thresholds[a - 1] = axis.is_walked               ? axis.threshold
+                             : remainder < axis.threshold ? UINT32_MAX
+                                                          : 0;
+    windows_left = axis.is_walked ? left : windows_left;
+    seat.remainder = axis.is_walked ? remainder : seat.remainder;
+  }
+  seat.position += number * plan.axis[kOuterAxis].output_stride;
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) {
+    const int plane = number + n * plan.bundle_planes;
+    const int place = column + n * plan.bundle_columns;
+    const auto [start, remainder] = plan.axis[3].window(tile.origin[3] + place);
+    const int planes_left = tile.extent[kOuterAxis] - plane;
+    const bool is_inside = exists && planes_left > 0 && place < tile.extent[3];
+    seat.is_narrow[n] = remainder < plan.axis[3].threshold;
+    seat.windows_left[n] = !is_inside                        ? 0
+                           : plan.axis[kOuterAxis].is_walked ? planes_left
+                                                             : windows_left;
+    seat.first_index[n] = first_index + start * plan.axis[3].index_per_start;
+    const int own =
+        offset + plane * plan.axis[kOuterAxis].pitch + (start - cells[3]) * plan.axis[3].pitch;
+    seat.first[n] = SharedPlace(box + (is_inside ? own : 0));
+  }
+  return seat;
+}
+
+// Folds a row of each window.
+template <class Fold>
+__device__ __forceinline__ Bundle<typename Fold::State> fold_row(const WalkPlan& plan,
+                                                                 const Fold& fold,
+                                                                 const Bundle<SharedPlace>& cells,
+                                                                 const Bundle<int>& is_narrow) {
+  using Word = typename Fold::Word;
+  Bundle<typename Fold::State> states;
+  const auto take = [&](int n, int offset, int code) {
+    states[n] = Fold::merge(states[n], fold.lift(cells[n].load<Word>(offset), code));
+  };
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) states[n] = fold.lift(cells[n].load<Word>(0), 0);
+  const int pitch = plan.axis[3].pitch;
+  int offset = pitch;
+  int tap = 1;
+  if (plan.axis[3].longest % 2 != 0) {
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) take(n, offset, tap);
+    offset += pitch;
+    ++tap;
+  }
+#pragma unroll 1
+  for (; offset < plan.last_tap; offset += 2 * pitch, tap += 2) {
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) {
+      take(n, offset, tap);
+      take(n, offset + pitch, tap + 1);
+    }
+  }
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) {
+    if (!is_narrow[n]) take(n, plan.last_tap, tap);
+  }
+  return states;
+}
+
+// A team's member in a window: its first row's place and code.
+struct Member {
+  int slice_offset;
+  int row_offset;
+  int code;
+};
+
+// All threads take the same turns, which keeps offsets and counters in uniform registers. Past a
+// window's end they read its last row again.
+template <class Fold, class RowFold>
+__device__ __forceinline__ Bundle<typename Fold::State> fold_share(const WalkPlan& plan,
+                                                                   const Fold& fold,
+                                                                   const RowFold& row_fold,
+                                                                   const Seat& seat,
+                                                                   const Member& member) {
+  const int last_slice = (seat.size(plan, 1) - 1) * plan.axis[1].pitch;
+  const int last_row = (seat.size(plan, 2) - 1) * plan.axis[2].pitch;
+  Bundle<typename Fold::State> states;
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) states[n] = fold.lift(row_fold.neutral(), 0);
+  int slice = member.slice_offset;
+  int slice_code = 0;
+#pragma unroll 1
+  do {
+    const int slice_start = lesser(slice, last_slice);
+    int row = member.row_offset;
+    int row_code = 0;
+#pragma unroll 1
+    do {
+      Bundle<SharedPlace> cells;
+#pragma unroll
+      for (int n = 0; n < kBundle; ++n)
+        cells[n] = seat.first[n] + (slice_start + lesser(row, last_row));
+      const auto rows = fold_row(plan, row_fold, cells, seat.is_narrow);
+#pragma unroll
+      for (int n = 0; n < kBundle; ++n) {
+        if constexpr (Fold::kHasCodes) {
+          states[n] =
+              Fold::merge(states[n], fold.lift(row_fold.value(rows[n]), slice_code + row_code));
+        } else if (!Fold::kSums || (row <= last_row && slice <= last_slice)) {
+          states[n] = Fold::merge(states[n], rows[n]);
+        }
+      }
+      row += plan.rows.pitch;
+      row_code += plan.rows.codes;
+    } while (row_code < plan.rows.code_end);
+    slice += plan.slices.pitch;
+    slice_code += plan.slices.codes;
+  } while (slice_code < plan.slices.code_end);
+  if constexpr (Fold::kHasCodes) {
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) states[n] = Fold::moved(states[n], member.code);
+  }
+  return states;
+}
+
+template <class T>
+__device__ __forceinline__ void store_bundle(const WalkPlan& plan, const Seat& seat, void* results,
+                                             const Bundle<T>& values) {
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) {
+    if (seat.windows_left[n] > 0)
+      static_cast<T*>(results)[seat.position + n * plan.bundle_output] = values[n];
+  }
+}
+
+// `RowFold` takes a row's taps. To find a place, `Fold` takes the rows, and then the best again.
+template <class Fold, class RowFold>
+__device__ __forceinline__ void fold_bundle(const WalkPlan& plan, const FoldArguments& arguments,
+                                            uint64_t flips, const Divisors<Fold>& divisors,
+                                            const Seat& seat, const Member& member,
+                                            const WideResults& results) {
+  using Word = typename Fold::Word;
+  const Fold fold{arguments};
+  Bundle<typename Fold::State> states;
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) states[n] = fold.lift({}, 0);
+  if (!Fold::kHasCodes || plan.axis[1].longest * plan.axis[2].longest > 1) {
+    states = fold_share(plan, fold, RowFold{arguments}, seat, member);
+#pragma unroll 1
+    for (int bit = 0; bit < plan.team_bits; ++bit) {
+#pragma unroll
+      for (int n = 0; n < kBundle; ++n) states[n] = merge_across<Fold>(states[n], 1 << bit);
+    }
+  }
+  Bundle<uint32_t> indices = seat.first_index;
+  if constexpr (Fold::kHasCodes) {
+    Bundle<SharedPlace> cells;
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) {
+      const int slice = Fold::code(states[n], 0) >> kRowCodeBits;
+      const int row = Fold::code(states[n], 0) & ((1 << kRowCodeBits) - 1);
+      cells[n] = seat.first[n] + (slice * plan.axis[1].pitch + row * plan.axis[2].pitch);
+      indices[n] += slice * plan.axis[1].index_per_tap + row * plan.axis[2].index_per_tap;
+    }
+    states = fold_row(plan, fold, cells, seat.is_narrow);
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) indices[n] += Fold::code(states[n], 0);
+  }
+  Bundle<Word> values;
+  if constexpr (Fold::kSums) {
+    const int shape = 4 * seat.shortfall(1) + 2 * seat.shortfall(2);
+    const auto wide = divisors[shape];
+    const auto narrow = divisors[shape + 1];
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n)
+      values[n] = fold.value(states[n], seat.is_narrow[n] ? narrow : wide);
+  } else {
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) values[n] = fold.value(states[n]);
+  }
+  if constexpr (std::is_integral_v<Word>) {
+#pragma unroll
+    for (int n = 0; n < kBundle; ++n) values[n] ^= static_cast<Word>(flips);
+  }
+  if (member.code != 0) return;
+  if (!Fold::kHasCodes || results.values != nullptr)
+    store_bundle(plan, seat, results.values, values);
+  if constexpr (Fold::kHasCodes) {
+    const auto store_as = [&]<class Index>(Index) {
+      Bundle<Index> converted;
+#pragma unroll
+      for (int n = 0; n < kBundle; ++n) converted[n] = static_cast<Index>(indices[n]);
+      store_bundle(plan, seat, results.index, converted);
+    };
+    if (results.index_bytes == sizeof(uint64_t)) return store_as(uint64_t{});
+    if (results.index_bytes == sizeof(uint32_t)) return store_as(uint32_t{});
+    results.index_bytes == 1 ? store_as(uint8_t{}) : store_as(uint16_t{});
+  }
+}
+
+template <class Fold, class RowFold>
+__global__ void __launch_bounds__(kMostWalkThreads, 4)
+    fold_walking(const __grid_constant__ WalkPlan plan, FoldArguments arguments, uint64_t flips,
+                 const __grid_constant__ Divisors<Fold> divisors, const void* x,
+                 WideResults results) {
+  using Word = typename Fold::Word;
+  arguments.signs = arguments.reducer.order.flip = 0;
+  const Tile tile = plan.grid.tile_of(blockIdx.x);
+  Tile read = tile;
+#pragma unroll
+  for (int a = 1; a <= kSpatialAxes; ++a) {
+    const WalkAxis& axis = plan.axis[a];
+    if (a < kSpatialAxes && axis.is_trivial) continue;
+    const auto [start, remainder] = axis.window(tile.origin[a] + tile.extent[a] - 1);
+    read.origin[a] = axis.start(tile.origin[a]);
+    read.extent[a] = start + axis.longest - (remainder < axis.threshold ? 1 : 0) - read.origin[a];
+  }
+  const Word* const staged =
+      start_box_load(plan.input, read.extent, static_cast<const Word*>(x),
+                     dot(read.origin, plan.input.stride), shared_at<Word>(0));
+  const int box = static_cast<int>(staged - shared_at<Word>(0)) * sizeof(Word);
+  const int64_t position = dot(tile.origin, plan.output_stride);
+  if (!Fold::kHasCodes || results.values != nullptr)
+    results.values = settled_global(static_cast<Word*>(results.values) + position);
+  if (Fold::kHasCodes)
+    results.index =
+        settled_global(static_cast<char*>(results.index) + position * results.index_bytes);
+
+  const int row = threadIdx.x & ((1 << plan.rows.bits) - 1);
+  const int slice = threadIdx.x >> plan.rows.bits & ((1 << plan.slices.bits) - 1);
+  const Member member{settled(slice * plan.axis[1].pitch), settled(row * plan.axis[2].pitch),
+                      settled((slice << kRowCodeBits) + row)};
+  int first_seat = 0;
+#pragma unroll 1
+  do {
+    Seat seat = find_seat(plan, tile, read.origin, box, sizeof(Word),
+                          first_seat + (threadIdx.x >> plan.team_bits));
+    if (first_seat == 0) {
+      wait_for_boxes();
+      if (flips != 0) flip_tile(plan.shared_bytes, flips);
+    }
+    int steps_left = plan.step_count;
+#pragma unroll 1
+    do {
+      fold_bundle<Fold, RowFold>(plan, arguments, flips, divisors, seat, member, results);
+      seat.advance(plan.step);
+    } while (--steps_left > 0);
+    first_seat += blockDim.x >> plan.team_bits;
+  } while (first_seat < plan.seat_count);
+}
+
+}  // namespace
+
+std::optional<Launch> prepare_walk(const WideJob& job) {
+  const PoolProblem& problem = job.problem;
+  // A least bool isn't the greatest of flipped bytes, where any but 0 is true.
+  if (problem.dtype == PYOPS_BOOL && problem.reduction == Reduction::kMin) return std::nullopt;
+  const std::optional<WalkPlan> plan = plan_walk(job);
+  if (!plan) return std::nullopt;
+  const FoldArguments arguments(problem);
+  uint64_t flips = arguments.signs;
+  if (!contains(kFloats, problem.dtype)) {
+    for (int bit = 0; bit < 64; bit += 8 * bytes_of(problem.dtype))
+      flips |= arguments.reducer.order.flip << bit;
+  }
+  return visit_folds(problem, [&]<class Folds>(Folds) {
+    using Fold = typename Folds::Single;
+    using RowFold = std::conditional_t<Fold::kSums, Fold, MaxFold<typename Folds::Type>>;
+    Divisors<Fold> divisors{};
+    for (int shape = 0; shape < 8; ++shape) divisors[shape] = Fold::divisor(plan->terms(shape));
+    return into_results(job, [=, plan = *plan](const Call& call, const WideResults& results) {
+      launch(fold_walking<Fold, RowFold>, {plan.grid.count(), plan.threads, plan.shared_bytes},
+             call.stream, plan, arguments, flips, divisors, call.data[0], results);
+    });
+  });
+}
+
+}  // namespace pyops::cuda
