@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSpreadThreads, 4)
 template <class Norm, class T = typename Norm::Element>
 Launch window_by_window(const PoolProblem& problem, const SpanProblem& spans, const Norm& norm) {
   using Queue = std::function<void(const Call&, const NormOperands<T>&)>;
-  const Queue queue = in_widest_lanes<Norm, true>(problem, [&](auto kind) -> Queue {
+  const Queue queue = in_widest_lanes<Norm>(problem, [&](auto kind) -> Queue {
     constexpr LaneKind kKind = decltype(kind)::value;
     return [plan = LpLanes<T, kKind>::plan(problem, spans, &SpanAxis::output), norm](
                const Call& call, const NormOperands<T>& data) {

@@ -1,5 +1,7 @@
-// The Lp gradient. A thread finds a window's slope. If no other window shares its cells, it usually
-// writes them too; otherwise a second pass sums the slopes over each cell.
+// The Lp gradient, and its kernels without shared memory. A thread finds a window's slope. If no
+// other window shares its cells, it usually writes them too; otherwise a second pass sums the
+// slopes over each cell.
+#include "cuda/pool/norms/tiled.h"
 #include "cuda/pool/norms/windows.cuh"
 
 namespace pyops::cuda {
@@ -92,15 +94,15 @@ __global__ void __launch_bounds__(kSpreadThreads)
 }
 
 // The plan's seats are those of x.
-template <class Norm, LaneKind kKind, class T = typename Norm::Element>
+template <class Norm, class T = typename Norm::Element>
 __global__ void __launch_bounds__(kSpreadThreads)
     spread_slopes(const __grid_constant__ SpreadPlan plan, const Norm norm,
                   const LpOperands<T> data) {
-  using L = LpLanes<T, kKind>;
+  using L = LpLanes<T, LaneKind::kSlices>;
   const auto& [depth, height, width] = plan.problem.axis;
   uint32_t group = blockIdx.x * kSpreadThreads + threadIdx.x;
   Place cell;
-  const int channel = take_place(plan, group, cell) * L::kChannels;
+  const int channel = take_place(plan, group, cell);
   const L lanes(plan, group);
   if (!lanes.exist()) return;
   const int position =
@@ -135,8 +137,7 @@ class LpGradient {
       : problem_(problem), spans_(spans), norm_(norm) {}
 
   [[nodiscard]] Launch window_by_window() const {
-    const Pass find =
-        in_widest_lanes<Norm, true>(problem_, [&](auto kind) { return finding<kind>(); });
+    const Pass find = in_widest_lanes<Norm>(problem_, [&](auto kind) { return finding<kind>(); });
     // Neighbouring threads of wide windows would write a few bytes of each sector at a time.
     const bool scatters = spans_.inner * int64_t{sizeof(T)} < kSectorBytes &&
                           spans_.axis[2].kernel > kWidestToScatter;
@@ -180,23 +181,14 @@ class LpGradient {
     };
   }
 
-  template <LaneKind kKind>
-  [[nodiscard]] Pass spreading() const {
-    return [plan = LpLanes<T, kKind>::plan(problem_, spans_, &SpanAxis::input), norm = norm_](
-               const Call& call, const LpOperands<T>& data) {
-      launch(spread_slopes<Norm, kKind>, plan.grid, call.stream, plan, norm, data);
-    };
-  }
-
   // The slopes follow the `find_bytes` of workspace that finding them takes.
   [[nodiscard]] Launch then_spreading(const Pass& find, int64_t find_bytes) const {
     const int64_t offset = round_up(find_bytes, kWorkspaceAlignment);
-    const Pass spread =
-        in_widest_lanes<Norm, false>(problem_, [&](auto kind) { return spreading<kind>(); });
-    const auto run = [find, spread, offset](const Call& call) {
+    const SpreadPlan plan = LpLanes<T, LaneKind::kSlices>::plan(problem_, spans_, &SpanAxis::input);
+    const auto run = [find, plan, norm = norm_, offset](const Call& call) {
       const LpOperands<T> data = operands_of(call, static_cast<char*>(call.workspace) + offset);
       find(call, data);
-      spread(call, data);
+      launch(spread_slopes<Norm>, plan.grid, call.stream, plan, norm, data);
     };
     return {run, offset + problem_.output_count() * int{sizeof(Slope<Sum<T>>)}};
   }
@@ -206,6 +198,20 @@ class LpGradient {
   Norm norm_;
 };
 
+// Where a thread reads vectors and no other shares its cells, it needs no shared memory.
+bool suits_vectors_of_windows(const PoolProblem& problem, const SpanProblem& spans) {
+  return suits_small_norms(problem) && problem.tap_count() > 1 &&
+         spans.most_windows_over_a_cell() == 1;
+}
+
+// A tile would leave their long sums to few threads.
+bool has_few_long_windows(const PoolProblem& problem) {
+  constexpr int64_t kLongestForTiles = 64;
+  constexpr double kMuchOverlap = 4;
+  const auto is_long = [](const Axis& axis) { return axis.kernel > kLongestForTiles; };
+  return std::ranges::any_of(problem.axis, is_long) && overlap_of(problem) < kMuchOverlap;
+}
+
 }  // namespace
 
 Prepared prepare_lp_gradient(const PoolProblem& problem, pyops_device device) {
@@ -214,6 +220,12 @@ Prepared prepare_lp_gradient(const PoolProblem& problem, pyops_device device) {
   if (!SpreadPlan::fits(problem)) return Refusal{SpreadPlan::kRefusal};
   if (!has_reducer(problem.p) || problem.p > kGreatestPower)
     return Refusal{"p is too far from 1 for float32"};
+  if (!suits_vectors_of_windows(problem, *spans)) {
+    if (std::optional<Launch> launch = l2_gradient_in_strips(problem, device)) return *launch;
+    if (!has_few_long_windows(problem)) {
+      if (std::optional<Launch> launch = lp_gradient_in_tiles(problem, device)) return *launch;
+    }
+  }
   return visit_float(problem.dtype, [&]<class Stored>(Stored) {
     return visit_norm<Native<Stored>>(problem.p, [&]<class Norm>(const Norm& norm) -> Prepared {
       const LpGradient<Norm> gradient(problem, *spans, norm);

@@ -206,8 +206,8 @@ class LpWindows {
 };
 
 // Queues a kernel with the widest lanes that the problem and the addresses allow. `make(kind)`
-// gives a function that queues it with that kind. Pairs are tried only if kHasPairs.
-template <class Norm, bool kHasPairs, class Make>
+// gives a function that queues it with that kind.
+template <class Norm, class Make>
 auto in_widest_lanes(const PoolProblem& problem, const Make& make) {
   using enum LaneKind;
   using Queue = decltype(make(std::integral_constant<LaneKind, kSlices>{}));
@@ -216,9 +216,7 @@ auto in_widest_lanes(const PoolProblem& problem, const Make& make) {
   if constexpr (kIsLow<Norm>) {
     if (has_channel_vectors(problem))
       in_vectors = make(std::integral_constant<LaneKind, kChannels>{});
-    if constexpr (kHasPairs) {
-      if (has_rows_of_pairs(problem)) in_vectors = make(std::integral_constant<LaneKind, kPairs>{});
-    }
+    if (has_rows_of_pairs(problem)) in_vectors = make(std::integral_constant<LaneKind, kPairs>{});
   }
   if (!in_vectors) return in_slices;
   return Queue([in_vectors, in_slices](const Call& call, const auto& data) {
