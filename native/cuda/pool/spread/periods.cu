@@ -189,7 +189,7 @@ std::optional<Launch> spread_in_periods(const PoolProblem& problem, const SpanPr
                                         const DeviceLimits& limits) {
   const auto& [depth, height, width] = spans.axis;
   const int over = greater(height.most_windows_over(1), width.most_windows_over(1));
-  if (depth.input > 1 || depth.kernel > 1 || depth.output > 1 || over > 2 || is_dilated(problem) ||
+  if (!is_trivial(depth) || over > 2 || is_dilated(problem) ||
       spans.outer < kLanes * kFewestPeriods ||
       greater(problem.input_plane(), problem.output_plane()) * problem.inner > kLargestSlice)
     return std::nullopt;

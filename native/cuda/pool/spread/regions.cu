@@ -32,8 +32,8 @@ struct RegionPlan {
 
 // A thread's cells along one axis. Those before `shared_end` are in the previous window too, and
 // those from `covered_end` on are in none.
-struct Stretch {
-  __device__ __forceinline__ Stretch(const SpanAxis& axis, const Cut& cut, uint32_t seat) {
+struct Region {
+  __device__ __forceinline__ Region(const SpanAxis& axis, const Cut& cut, uint32_t seat) {
     const uint32_t part = cut.parts.take_digit(seat);
     window = static_cast<int>(seat);
     const Range<int> own = axis.own_cells(window);
@@ -64,8 +64,8 @@ __global__ void __launch_bounds__(kThreads, 8)
   Place seat;
   const int channel = take_place(plan.cells, outer, seat) * kLanes;
   if (static_cast<int>(outer) >= problem.outer) return;
-  const Stretch rows(height, plan.rows, seat[1]);
-  const Stretch row(width, plan.row, seat[2]);
+  const Region rows(height, plan.rows, seat[1]);
+  const Region row(width, plan.row, seat[2]);
   const int dy_row = width.output * problem.inner;
   dy += int64_t{outer} * plan.cells.output_slice +
         (rows.window * dy_row + row.window * problem.inner + channel);

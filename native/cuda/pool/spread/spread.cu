@@ -63,34 +63,48 @@ __global__ void __launch_bounds__(kSpreadThreads)
   }
 }
 
-// Global pooling of planes that are at least a chunk long, so that a chunk meets at most two.
-template <class T>
+// Global pooling of slices that are at least a chunk long, so that a chunk meets at most two.
+template <class T, bool kHasChannels>
 __global__ void __launch_bounds__(kFillThreads)
-    spread_over_planes(const FastDivisor plane, int count, Sum<T> share, const T* __restrict__ dy,
-                       T* __restrict__ dx) {
+    spread_over_planes(const FastDivisor slice, const FastDivisor inner, int count, Sum<T> share,
+                       const T* __restrict__ dy, T* __restrict__ dx) {
   constexpr int kLanes = kPerChunk<T>;
+  const int channels = kHasChannels ? inner.divisor() : 1;
   // Reads among so many writes are slow, so one block asks at once for what many later ones need.
   constexpr int kBlocksAhead = 768;
   constexpr int kBlocksServed = 32;
   if (blockIdx.x % kBlocksServed == 0) {
-    const auto plane_at = [&](int64_t block) {
-      return static_cast<int>(lesser<int64_t>(block * kFillPerBlock<T>, count)) / plane;
+    const auto source_at = [&](int64_t block) {
+      return static_cast<int>(lesser<int64_t>(block * kFillPerBlock<T>, count)) / slice * channels;
     };
-    const int first = plane_at(blockIdx.x + kBlocksAhead);
-    prefetch_together(dy + first, plane_at(blockIdx.x + kBlocksAhead + kBlocksServed) - first);
+    const int first = source_at(blockIdx.x + kBlocksAhead);
+    prefetch_together(dy + first, source_at(blockIdx.x + kBlocksAhead + kBlocksServed) - first);
   }
-  const auto value_in = [&](uint32_t outer) {
-    return static_cast<T>(static_cast<Sum<T>>(dy[outer]) * share);
+  const auto value_in = [&](uint32_t source) {
+    return static_cast<T>(static_cast<Sum<T>>(dy[source]) * share);
+  };
+  const auto channel_of = [&](uint32_t element) -> int {
+    return kHasChannels ? inner.take_digit(element) : 0;
   };
   fill_flat(
-      dx, count, [&](int element) { return value_in(plane.divide(element)); },
+      dx, count,
+      [&](int element) { return value_in(element / slice * channels + channel_of(element)); },
       [&](uint32_t outer) {
-        const int left = plane.divisor() - plane.take_digit(outer);
-        const T own = value_in(outer);
-        const T next = value_in(left < kLanes ? outer + 1 : outer);
+        int channel = channel_of(outer);
+        const int left = slice.divisor() - slice.take_digit(outer);
         Pack<T, kLanes> results;
+        if constexpr (kHasChannels) {
 #pragma unroll
-        for (int lane = 0; lane < kLanes; ++lane) results.at[lane] = lane < left ? own : next;
+          for (int lane = 0; lane < kLanes; ++lane) {
+            results.at[lane] = value_in((lane < left ? outer : outer + 1) * channels + channel);
+            channel = channel + 1 < channels ? channel + 1 : 0;
+          }
+        } else {
+          const T own = value_in(outer);
+          const T next = value_in(left < kLanes ? outer + 1 : outer);
+#pragma unroll
+          for (int lane = 0; lane < kLanes; ++lane) results.at[lane] = lane < left ? own : next;
+        }
         return results;
       });
 }
@@ -100,8 +114,11 @@ Launch over_planes(const PoolProblem& problem, const SpanAxis& axis) {
   const auto count = static_cast<int>(problem.input_count());
   const Grid grid = fill_grid<T>(count);
   const auto share = static_cast<Sum<T>>(1.0 / axis.divisor(0));
-  return {[=, plane = FastDivisor(axis.input)](const Call& call) {
-    launch(spread_over_planes<T>, grid, call.stream, plane, count, share,
+  const auto kernel =
+      problem.inner > 1 ? spread_over_planes<T, true> : spread_over_planes<T, false>;
+  return {[=, slice = FastDivisor(axis.input * problem.inner),
+           inner = FastDivisor(problem.inner)](const Call& call) {
+    launch(kernel, grid, call.stream, slice, inner, count, share,
            static_cast<const T*>(call.data[0]), static_cast<T*>(call.data[1]));
   }};
 }
@@ -117,13 +134,39 @@ Launch to_cells(const PoolProblem& problem, const SpanProblem& spans) {
   }};
 }
 
+// By whichever of the kernels for little overlap suits.
+std::optional<Launch> with_shared_set_up(const PoolProblem& problem, const SpanProblem& spans,
+                                         pyops_device device) {
+  // Marching takes longer to start, but is best with narrow elements, few channels and tiny planes.
+  constexpr int64_t kLeastCellsToMarch = 1 << 17;
+  constexpr int64_t kLeastBytesToPrefer = 8 << 20;
+  constexpr int64_t kLeastPlaneForPeriods = 128;
+  const int bytes = bytes_of(problem.dtype);
+  const bool has_vectors = has_channel_vectors(problem);
+  const auto in_vectors_or_periods = [&] {
+    return has_vectors ? spread_in_regions(problem, spans)
+                       : spread_in_periods(problem, spans, limits_of(device));
+  };
+  const auto otherwise = [&]() -> std::optional<Launch> {
+    if (problem.input_count() < kLeastCellsToMarch || has_one_axis(spans)) return std::nullopt;
+    return spread_by_marching(problem, spans, device);
+  };
+  const bool marches_first =
+      !has_one_axis(spans) && problem.input_count() * bytes >= kLeastBytesToPrefer &&
+      (has_vectors ? problem.inner * bytes < 2 * kSectorBytes
+                   : bytes != sizeof(float) || problem.input_plane() < kLeastPlaneForPeriods);
+  if (std::optional<Launch> launch = marches_first ? otherwise() : in_vectors_or_periods())
+    return launch;
+  return marches_first ? in_vectors_or_periods() : otherwise();
+}
+
 template <class T>
-Launch spread(const PoolProblem& problem, const SpanProblem& spans, const DeviceLimits& limits) {
+Launch spread(const PoolProblem& problem, const SpanProblem& spans, pyops_device device) {
   const auto& [depth, height, width] = spans.axis;
   const bool is_small = problem.input_count() <= kLongestFill;
-  if (is_small && problem.output_plane() == 1 && problem.inner == 1 &&
-      width.input >= kPerChunk<T> && width.cells(0).end == problem.input_plane() &&
-      depth.kernel == 1 && height.kernel == 1 && !is_dilated(problem)) {
+  if (is_small && problem.output_plane() == 1 && width.input * problem.inner >= kPerChunk<T> &&
+      width.cells(0).end == problem.input_plane() && depth.kernel == 1 && height.kernel == 1 &&
+      !is_dilated(problem)) {
     return over_planes<T>(problem, width);
   }
   double terms = 1;
@@ -132,7 +175,7 @@ Launch spread(const PoolProblem& problem, const SpanProblem& spans, const Device
     terms *= axis.extent > axis.kernel ? lesser(windows, axis.kernel) : windows;
   }
   if (terms > kMostFloatTerms) return to_cells<T, 1, double>(problem, spans);
-  if (std::optional<Launch> in_regions = spread_in_regions(problem, spans)) return *in_regions;
+  if (std::optional<Launch> launch = with_shared_set_up(problem, spans, device)) return *launch;
   const Launch singly = to_cells<T, 1, Sum<T>>(problem, spans);
   if (has_channel_vectors(problem)) {
     return {
@@ -140,7 +183,7 @@ Launch spread(const PoolProblem& problem, const SpanProblem& spans, const Device
           (are_chunk_aligned({call.data[0], call.data[1]}) ? in_vectors : singly).run(call);
         }};
   }
-  return spread_in_periods(problem, spans, limits).value_or(singly);
+  return singly;
 }
 
 }  // namespace
@@ -150,7 +193,7 @@ Prepared prepare_spread(const PoolProblem& problem, pyops_device device) {
   if (!spans) return Refusal{SpanProblem::kRefusal};
   if (!SpreadPlan::fits(problem)) return Refusal{SpreadPlan::kRefusal};
   return visit_float(problem.dtype, [&]<class Stored>(Stored) {
-    return spread<Native<Stored>>(problem, *spans, limits_of(device));
+    return spread<Native<Stored>>(problem, *spans, device);
   });
 }
 

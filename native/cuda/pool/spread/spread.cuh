@@ -46,11 +46,21 @@ struct SpreadPlan {
   Grid grid;
 };
 
-// Each gives nothing unless the windows are undilated and few share a cell. The first also wants
-// many slices, and the second whole vectors of channels.
+inline bool is_trivial(const SpanAxis& axis) {
+  return axis.input == 1 && axis.output == 1 && axis.kernel == 1;
+}
+
+inline bool has_one_axis(const SpanProblem& spans) {
+  return is_trivial(spans.axis[0]) && is_trivial(spans.axis[1]);
+}
+
+// Each gives nothing unless the windows are undilated and few share a cell. Periods also want many
+// slices, regions whole vectors of channels, and marching more than one axis.
 std::optional<Launch> spread_in_periods(const PoolProblem& problem, const SpanProblem& spans,
                                         const DeviceLimits& limits);
 std::optional<Launch> spread_in_regions(const PoolProblem& problem, const SpanProblem& spans);
+std::optional<Launch> spread_by_marching(const PoolProblem& problem, const SpanProblem& spans,
+                                         pyops_device device);
 
 template <class Number>
 __device__ __forceinline__ Number reciprocal_of(int terms) {
