@@ -47,8 +47,10 @@ void list_lengths(const Axis& axis, Range<int64_t> windows, int64_t channels, fl
            [](Range<int64_t> cells) { return cells.end - cells.begin; });
 }
 
-void list_starts(const Axis& axis, Range<int64_t> windows, int64_t channels, int32_t* starts) {
-  list_row(axis, windows, channels, starts, [](Range<int64_t> cells) { return cells.begin; });
+void list_starts(const Axis& axis, Range<int64_t> windows, int64_t channels, int64_t cell_pitch,
+                 int32_t* starts) {
+  list_row(axis, windows, channels, starts,
+           [=](Range<int64_t> cells) { return cells.begin * cell_pitch; });
 }
 
 }  // namespace pyops::cpu::pool

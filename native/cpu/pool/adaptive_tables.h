@@ -13,6 +13,7 @@ void list_spans(const Axis& axis, Range<int64_t> windows, const Pass& pass, int6
 
 // These repeat each window's entry for every channel.
 void list_lengths(const Axis& axis, Range<int64_t> windows, int64_t channels, float* lengths);
-void list_starts(const Axis& axis, Range<int64_t> windows, int64_t channels, int32_t* starts);
+void list_starts(const Axis& axis, Range<int64_t> windows, int64_t channels, int64_t cell_pitch,
+                 int32_t* starts);
 
 }  // namespace pyops::cpu::pool

@@ -1,6 +1,7 @@
 // What the vector loop takes that turns indices into targets in a tile of x, held in scratch.
 #pragma once
 
+#include "cpu/pool/index_order.h"
 #include "cpu/pool/walk.h"
 
 namespace pyops::cpu::pool {
@@ -10,6 +11,8 @@ namespace pyops::cpu::pool {
 inline constexpr int64_t kSpareCells = 16;
 
 struct Divisor {
+  static constexpr int64_t kLargestQuotient = (1 << 19) - 1;
+
   uint32_t value = 1;
   float inverse = 1;                   // a little low, so that a quotient is never too large
   uint32_t byte_multiplier = 1 << 16;  // 2^16 / value, rounded up
@@ -35,7 +38,9 @@ struct Aim {
   const uint32_t* bases;
   const uint32_t* rows;
   const uint32_t* columns;
-  // An index in the plane is split only where the tile is narrower than what it counts.
+  // A column-major index in the plane is split like a tap of one window over all of it.
+  IndexOrder order;
+  // A row-major one is split only where the tile is narrower than what it counts.
   bool splits_slices;
   bool splits_rows;
   Divisor slice;  // cells of x, or taps for a compact index
@@ -64,6 +69,7 @@ struct Batch {
 inline constexpr int kWindowsPerBeat = 8;
 
 struct AimLoop {
+  IndexOrder order = IndexOrder::kRowMajor;
   int lanes = 0;
   // Returns how many targets are open cells.
   int64_t (*run)(const Aim&, const Batch&, const void* index, uint32_t* targets) = nullptr;

@@ -8,6 +8,11 @@ namespace {
 // Coordinates and cells relative to a tile are held in 32-bit lanes.
 constexpr int64_t kLargestOffset = int64_t{1} << 30;
 
+// Whether an index is taken apart into all its coordinates.
+bool splits_fully(const PoolProblem& problem, const AimLoop& loop) {
+  return problem.compact() || loop.order == IndexOrder::kColumnMajor;
+}
+
 // A batch grows outwards for as long as every tile has all the windows on the dimension before, so
 // that a smaller batch uses the start of the same tables.
 void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
@@ -33,9 +38,9 @@ void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
     return entries;
   };
   plan.bases = table({plane_cells, 0, 0, 0, 1});
-  if (!problem.compact()) return;
-  plan.rows = table({0, 0, problem.axis[1].stride, 0, 0});
-  plan.columns = table({0, 0, 0, problem.axis[2].stride, 0});
+  if (!splits_fully(problem, plan.loop)) return;
+  plan.rows = table({0, 0, problem.compact() ? problem.axis[1].stride : 0, 0, 0});
+  plan.columns = table({0, 0, 0, problem.compact() ? problem.axis[2].stride : 0, 0});
 }
 
 void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
@@ -46,13 +51,15 @@ void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
   aim.row_pixels = static_cast<uint32_t>(held[kColumn]);
   aim.channels = static_cast<uint32_t>(held[kChannel]);
   aim.ring_cells = static_cast<uint32_t>(product(held, kDepth));
-  if (problem.compact()) {
-    aim.splits_slices = depth.kernel > 1;
-    aim.slice = Divisor(height.kernel * width.kernel);
-    aim.row = Divisor(width.kernel);
-    aim.taps = static_cast<uint32_t>(problem.tap_count());
+  aim.order = plan.loop.order;
+  if (splits_fully(problem, plan.loop)) {
+    const auto digits = [&](int rank) { return digits_along(problem, axis_at(aim.order, rank)); };
+    aim.splits_slices = digits(0) > 1;
+    aim.slice = Divisor(digits(1) * digits(2));
+    aim.row = Divisor(digits(2));
+    aim.taps = static_cast<uint32_t>(digits(0) * digits(1) * digits(2));
     for (int a = 0; a < kSpatialAxes; ++a) {
-      aim.dilation[a] = static_cast<uint32_t>(problem.axis[a].dilation);
+      aim.dilation[a] = static_cast<uint32_t>(problem.compact() ? problem.axis[a].dilation : 1);
     }
   } else {
     aim.splits_slices = held[kDepth] > 1 && aim.slice_pixels < height.input * width.input;
@@ -102,6 +109,8 @@ void Aimer::open(const Box& cells, int64_t ring_slot) {
   corner_ = cells.first;
   for (int a = 0; a < kSpatialAxes; ++a)
     aim_.open[a] = static_cast<uint32_t>(cells.count[dim_of(a)]);
+  for (int a = 0; a < kSpatialAxes; ++a)
+    aim_.first_tap[a] = static_cast<uint32_t>(-corner_[dim_of(a)]);
   aim_.first_cell =
       (corner_[kDepth] * problem_.axis[1].input + corner_[kRow]) * problem_.axis[2].input +
       corner_[kColumn];

@@ -113,6 +113,7 @@ bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64
   const int64_t pixel_bytes = channels * reducer.accumulator_bytes;
 
   const int64_t pixels = pixels_per_chunk(problem, reducer, columns);
+  const int64_t column_tag = int64_t{1} << plan.tag_shift[2];
   const int64_t row_chunks = ceil_div(columns, pixels);
   const int64_t chunks = (taps[0].end - taps[0].begin) * rows * row_chunks;
   const int64_t share = ceil_div(chunks, plan.pieces);
@@ -123,27 +124,30 @@ bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64
     const int64_t row = chunk / row_chunks;
     const Point row_tap{{taps[0].begin + row / rows, taps[1].begin + row % rows, taps[2].begin}};
     int64_t offset = window.first[kPlane] * pitch[kPlane] + window.first[kChannel];
-    int64_t tag = 1 - pixels;  // a chunk counts from its last pixel, and folding adds the rest
+    // A chunk counts from its last pixel, and folding adds the rest.
+    int64_t tag = (1 - pixels) * column_tag;
     for (int a = 0; a < kSpatialAxes; ++a) {
       const Axis& axis = problem.axis[a];
       offset +=
           (axis.start(window.first[dim_of(a)]) + row_tap.at[a] * axis.dilation) * pitch[dim_of(a)];
-      tag += (axis.kernel - 1 - row_tap.at[a]) << plan.locate.shift[a];
+      tag += (axis.kernel - 1 - row_tap.at[a]) << plan.tag_shift[a];
     }
     for (const int64_t row_end = lesser((row + 1) * row_chunks, end); chunk < row_end; ++chunk) {
       int64_t column = (chunk - row * row_chunks) * pixels;
       if (reducer.idempotent) column = lesser(column, columns - pixels);
       const int64_t first = offset + column * problem.axis[2].dilation * pitch[kColumn];
       if (column + pixels <= columns) {
-        chunk_reducer.add(first, static_cast<uint32_t>(tag - column));
+        chunk_reducer.add(first, static_cast<uint32_t>(tag - column * column_tag));
       } else {
         chunk_reducer.add_short(first, (columns - column) * channels);
       }
     }
+    // Of the chunks that are read together the first wins ties, which is right only within a row.
+    if (reducer.ties != IndexOrder::kRowMajor) chunk_reducer.finish();
   }
   const bool needs_repair = chunk_reducer.finish();
   for (int64_t half = pixels / 2; half > 0; half /= 2) {
-    const Pass pass{2, half * pixel_bytes, static_cast<uint32_t>(half)};
+    const Pass pass{2, half * pixel_bytes, static_cast<uint32_t>(half * column_tag)};
     merge(reducer, pass, half * pixel_bytes, scratch, scratch);
   }
   return needs_repair;

@@ -124,7 +124,8 @@ class ForwardWorker {
     list_spans(axis, listed, pass, planned.listed_steps, spans, picks);
     if (dim != kColumn || plan_.row_table_at == 0) return;
     if (reducer_.locate != nullptr) {
-      list_starts(axis, listed, plan_.tile[kChannel], row_table<int32_t>());
+      list_starts(axis, listed, plan_.tile[kChannel], plan_.cell_pitch[kColumn],
+                  row_table<int32_t>());
     } else {
       list_lengths(axis, listed, plan_.tile[kChannel], row_table<float>());
     }
@@ -221,14 +222,16 @@ class ForwardWorker {
   int64_t list_taps(const Box& windows) {
     int64_t listed = 1;
     tap_offsets_[0] = tap_tags_[0] = 0;
-    for (int a = plan_.gathered_axes - 1; a >= 0; --a) {
+    for (int rank = kSpatialAxes - 1; rank >= 0; --rank) {
+      const int a = axis_at(reducer_.ties, rank);
+      if (a >= plan_.gathered_axes) continue;
       const Axis& axis = problem_.axis[a];
       const int64_t window = windows.first[dim_of(a)];
       const Range<int64_t> taps = axis.taps(window);
       // Backwards, because the first tap's entries overwrite those that all are made from.
       for (int64_t tap = taps.end - 1; tap >= taps.begin; --tap) {
         const int64_t offset = (axis.start(window) + tap * axis.dilation) * x_pitch_[dim_of(a)];
-        const auto tag = static_cast<uint32_t>((axis.kernel - 1 - tap) << plan_.locate.shift[a]);
+        const auto tag = static_cast<uint32_t>((axis.kernel - 1 - tap) << plan_.tag_shift[a]);
         for (int64_t i = 0; i < listed; ++i) {
           tap_offsets_[(tap - taps.begin) * listed + i] = tap_offsets_[i] + offset;
           tap_tags_[(tap - taps.begin) * listed + i] = tap_tags_[i] + tag;

@@ -25,7 +25,8 @@ PlannedPass plan_pass(const PoolProblem& problem, const Reducer& reducer, const 
       .beats = shape.halves ? ceil_div<int64_t>(shape.taps * item, reducer.vector_bytes) : 1,
       .axis = shape.axis};
   if (reducer.locate != nullptr) {
-    planned.pass.tag_step = static_cast<uint32_t>(shape.spacing << tag_shift(problem, shape.axis));
+    planned.pass.tag_step =
+        static_cast<uint32_t>(shape.spacing << tag_shift(problem, reducer.ties, shape.axis));
   }
   const int64_t lanes = shape.picked > 0 ? item / reducer.pick_bytes : 0;
   if (axis.adaptive) {
@@ -147,30 +148,29 @@ void plan_divisors(ForwardPlan& plan) {
 // False if indices within a tile are too far apart for 32-bit lanes.
 bool plan_indices(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
-  const Axis& width = problem.axis[2];
-  const Dims cells = dense_pitches({1, 1, problem.axis[1].input, width.input, 1});
-  const Dims taps = dense_pitches({1, 1, problem.axis[1].kernel, width.kernel, 1});
+  const Dims weights = index_weights(problem, plan.reducer.numbering);
   const int untabled =
       problem.input_plane() <= INT32_MAX / 8 ? untabled_axes(problem, plan.tile) : kSpatialAxes;
   double spread = 0;
   for (int a = 0; a < kSpatialAxes; ++a) {
     const bool is_tabled = a >= lesser(untabled, kSpatialAxes - 1);
     const int64_t span = span_of(problem.axis[a], is_tabled ? plan.tile[dim_of(a)] : 1);
-    spread += static_cast<double>(span - 1) * static_cast<double>(cells[dim_of(a)]);
+    spread += static_cast<double>(span - 1) * static_cast<double>(weights[dim_of(a)]);
   }
-  if (spread > INT32_MAX) return false;
+  if (!problem.compact() && spread > INT32_MAX) return false;
 
   plan.locate.index_bytes = problem.index_bytes;
   uint32_t counted = 0;  // what the next axis's term already adds for each tap of this one
-  for (int a = kSpatialAxes - 1; a >= 0; --a) {
+  for (int rank = kSpatialAxes - 1; rank >= 0; --rank) {
+    const int a = axis_at(plan.reducer.ties, rank);
     const Axis& axis = problem.axis[a];
     const int dim = dim_of(a);
-    const int64_t weight = problem.compact() ? taps[dim] : axis.dilation * cells[dim];
-    plan.locate.shift[a] = tag_shift(problem, a);
-    plan.locate.weight[a] = static_cast<uint32_t>(weight) - counted;
+    const int64_t weight = (problem.compact() ? 1 : axis.dilation) * weights[dim];
+    plan.locate.shift[rank] = plan.tag_shift[a] = tag_shift(problem, plan.reducer.ties, a);
+    plan.locate.weight[rank] = static_cast<uint32_t>(weight) - counted;
     counted = static_cast<uint32_t>(weight) << tag_bits(axis);
     plan.last_tap_cell += (axis.kernel - 1) * weight;
-    if (!problem.compact()) plan.cell_pitch[dim] = cells[dim];
+    if (!problem.compact()) plan.cell_pitch[dim] = weights[dim];
     const bool is_tabled =
         a >= untabled ||
         (dim == kColumn && (plan.tile[dim] == axis.output || plan.row_table_at != 0));
@@ -181,7 +181,7 @@ bool plan_indices(ForwardPlan& plan) {
       int64_t cell = 0;
       for (int a = 0; a < kSpatialAxes; ++a) {
         cell +=
-            (problem.axis[a].start(at[dim_of(a)]) - problem.axis[a].start(0)) * cells[dim_of(a)];
+            (problem.axis[a].start(at[dim_of(a)]) - problem.axis[a].start(0)) * weights[dim_of(a)];
       }
       return cell;
     });
@@ -190,7 +190,7 @@ bool plan_indices(ForwardPlan& plan) {
 }
 
 std::variant<ForwardPlan, Refusal> plan_with(const PoolProblem& problem, const Reducer& reducer) {
-  if (reducer.locate != nullptr && tag_shift(problem, -1) > reducer.most_tag_bits) {
+  if (reducer.locate != nullptr && tag_bits(problem) > reducer.most_tag_bits) {
     return Refusal{"the window has too many taps to tag"};
   }
   double taps = 1;
@@ -235,7 +235,11 @@ std::variant<ForwardPlan, Refusal> plan_forward(const PoolProblem& problem,
   };
   consider(problem);
   const PoolProblem merged = with_whole_axes_merged(problem);
-  if (merged.axis[2].input > problem.axis[2].input) consider(merged);
+  const auto is_row_major = [](const Reducer& reducer) {
+    return reducer.ties == IndexOrder::kRowMajor;
+  };
+  if (merged.axis[2].input > problem.axis[2].input && std::ranges::all_of(reducers, is_row_major))
+    consider(merged);
   return best;
 }
 

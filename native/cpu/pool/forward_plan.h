@@ -55,6 +55,7 @@ struct ForwardPlan {
   // If not 0, the table is a row that each tile lists in scratch, at this offset.
   int64_t row_table_at = 0;
 
+  std::array<int, kSpatialAxes> tag_shift{};
   Locate locate{};            // without its pointers
   Dims cell_pitch{};          // of the index from cell to cell; zero for a compact one
   int64_t last_tap_cell = 0;  // from a window's first tap to its last

@@ -65,9 +65,41 @@ Prepared lp_gradient(const PoolProblem& problem) {
                 float64_spreader<kLevel>()});
 }
 
+template <SimdLevel kLevel, IndexOrder kNumbering>
+Prepared forward_by_columns(const PoolProblem& problem) {
+  Reducer reducer = extreme_reducer<kLevel>(problem);
+  reducer.ties = IndexOrder::kColumnMajor;
+  reducer.numbering = kNumbering;
+  return prepare_forward(problem, {reducer});
+}
+
+template <SimdLevel kLevel>
+Prepared scatter_by_columns(const PoolProblem& problem) {
+  return prepare_column_major_scatter(problem, adder_for<kLevel>(problem, Overlap::kAdds));
+}
+
+template <SimdLevel kLevel>
+void add_fortran_kernels(KernelList& list) {
+  const auto add = [&](const PreparePool& prepare, std::initializer_list<const char*> names) {
+    for (const char* name : names) list.add<PoolProblem>(name, kFortranVariant, prepare);
+  };
+  add(if_supported(kLevel, forward_by_columns<kLevel, IndexOrder::kColumnMajor>),
+      {"max_pool_with_argmax", "min_pool_with_argmin", "adaptive_max_pool_with_argmax"});
+  add(if_supported(kLevel, scatter_by_columns<kLevel>),
+      {"max_pool_grad_with_argmax", "adaptive_max_pool_grad_with_argmax"});
+  // An index that only the next launch sees is numbered as that one expects.
+  const PoolTraversals halves{
+      .forward = if_supported(kLevel, forward_by_columns<kLevel, IndexOrder::kRowMajor>),
+      .scatter = if_supported(kLevel, scatter<kLevel, Overlap::kAdds>)};
+  add(std::bind_front(find_maxima_then_scatter, halves), {"max_pool_grad"});
+}
+
 }  // namespace
 
 void add_tiled_pool_kernels(KernelList& list) {
+  for_each_simd_level([&]<SimdLevel kLevel>() {
+    if (kLevel == best_simd_level()) add_fortran_kernels<kLevel>(list);
+  });
   for_each_simd_level([&]<SimdLevel kLevel>() {
     add_pool_kernels(list, name_of(kLevel),
                      {.forward = if_supported(kLevel, forward<kLevel>),

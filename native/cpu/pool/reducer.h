@@ -6,21 +6,28 @@
 
 #include <vector>
 
+#include "cpu/pool/index_order.h"
 #include "cpu/pool/walk.h"
 #include "cpu/simd_level.h"
 
 namespace pyops::cpu::pool {
 
-// A reducer that finds positions carries a tag in each accumulator: a bit field per axis, D
-// highest, that counts taps back from the window's last. Of two equal values the greater tag came
-// first.
+// A reducer that finds positions carries a tag in each accumulator: a bit field per axis, the
+// slowest highest, that counts taps back from the window's last. Of two equal values the greater
+// tag came first.
 inline int tag_bits(const Axis& axis) {
   return axis.kernel == 1 ? 0 : 64 - __builtin_clzll(axis.kernel - 1);
 }
 
-inline int tag_shift(const PoolProblem& problem, int axis) {
+inline int tag_bits(const PoolProblem& problem) {
+  return tag_bits(problem.axis[0]) + tag_bits(problem.axis[1]) + tag_bits(problem.axis[2]);
+}
+
+inline int tag_shift(const PoolProblem& problem, IndexOrder ties, int axis) {
   int shift = 0;
-  for (int a = axis + 1; a < kSpatialAxes; ++a) shift += tag_bits(problem.axis[a]);
+  for (int rank = kSpatialAxes - 1; axis_at(ties, rank) != axis; --rank) {
+    shift += tag_bits(problem.axis[axis_at(ties, rank)]);
+  }
   return shift;
 }
 
@@ -42,7 +49,7 @@ KeyOrder key_order(pyops_dtype dtype, Reduction reduction);
 
 struct Reducer;
 
-// Reduces taps of x to an accumulator. Offsets are in elements, and taps in row-major order.
+// Reduces taps of x to an accumulator. Offsets are in elements. Of equal taps the first wins.
 struct Gather {
   const void* x;
   void* scratch;
@@ -89,7 +96,8 @@ struct Finish {
   const float* divisors;  // a table
 };
 
-// Turns tags into indices: cell + window_cells[table] - sum of (tag >> shift) * weight.
+// Turns tags into indices: cell + window_cells[table] - sum of (tag >> shift) * weight, from
+// the highest field to the lowest.
 struct Locate {
   const void* scratch;
   void* index;
@@ -111,6 +119,8 @@ struct Reducer {
   double most_taps = std::numeric_limits<double>::infinity();
   int most_tag_bits = 0;
   KeyOrder order;
+  IndexOrder ties = IndexOrder::kRowMajor;
+  IndexOrder numbering = IndexOrder::kRowMajor;
   double p = 0;                    // of an Lp norm
   double safe_magnitude = kNever;  // an x beyond it or its inverse needs `repair`
 

@@ -39,14 +39,15 @@ bool has_magnitude_above(const PoolProblem& problem, const Call& call, const Box
 
 }  // namespace
 
-void restore_tied_bits(const PoolProblem& problem, const Reducer& /*reducer*/, const Call& call,
+void restore_tied_bits(const PoolProblem& problem, const Reducer& reducer, const Call& call,
                        const Box& windows) {
   visit_float(problem.dtype, [&]<class T>(T) {
     redo_where<T>(
         problem, call, windows, [](Wide<T> value) { return value == 0 || std::isnan(value); },
         [&](const T* plane, const Point& window, int64_t position) {
           const int64_t index = load_index(call.data[2], problem.index_bytes, position);
-          return plane[cell_of(problem, window, index) * problem.inner];
+          return plane[cell_of(problem, window, to_row_major(problem, reducer.numbering, index)) *
+                       problem.inner];
         });
   });
 }

@@ -223,6 +223,8 @@ class Route {
         !std::has_single_bit<uint64_t>(pixel_bytes())) {
       return false;
     }
+    // Halving tags the lanes outside a window too, for which only the lowest field has room.
+    if (reducer_.ties != IndexOrder::kRowMajor) return false;
     // Overlapping maxima are built in rounds.
     if (reducer_.idempotent && width.kernel > kMostDirectTaps * width.stride) return false;
     constexpr int64_t kWindows = 1 << 10;

@@ -139,22 +139,35 @@ void scatter(const ScatterPlan& plan, const Call& call) {
       call.threads, plan.grid.size() * plan.problem.axis[0].input, plan.moved_bytes,
       [&](int64_t begin, int64_t end) { added += ScatterWorker(plan, call).run(begin, end); });
   // A window that no tile took has an index that is bad, or far from the window.
-  if (added != plan.problem.output_count())
-    scatter_anywhere(plan.problem, call, plan.adder.overlap);
+  if (added != plan.problem.output_count()) scatter_anywhere(plan.problem, call, plan.adder);
+}
+
+Launch launch_of(ScatterPlan plan) {
+  return {[plan = std::move(plan)](const Call& call) { scatter(plan, call); }};
 }
 
 }  // namespace
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
-  const Overlap overlap = adder.overlap;
-  if (gains_by_scattering_directly(problem, overlap)) {
-    return Launch{[problem, overlap](const Call& call) {
-      if (!scatter_directly(problem, call, overlap)) scatter_anywhere(problem, call, overlap);
+  if (gains_by_scattering_directly(problem, adder.overlap)) {
+    return Launch{[problem, adder](const Call& call) {
+      if (!scatter_directly(problem, call, adder.overlap)) scatter_anywhere(problem, call, adder);
     }};
   }
   std::optional<ScatterPlan> plan = plan_scatter(with_whole_axes_merged(problem), adder);
-  if (plan) return Launch{[plan = *std::move(plan)](const Call& call) { scatter(plan, call); }};
-  return Launch{[problem, overlap](const Call& call) { scatter_anywhere(problem, call, overlap); }};
+  if (plan) return launch_of(*std::move(plan));
+  return Launch{[problem, adder](const Call& call) { scatter_anywhere(problem, call, adder); }};
+}
+
+Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder) {
+  const auto is_long = [](const Axis& axis) { return axis.input > Divisor::kLargestQuotient; };
+  if (problem.input_plane() > INT32_MAX || std::ranges::any_of(problem.axis, is_long)) {
+    return Refusal{"its indices are too large to split"};
+  }
+  adder.aim.order = IndexOrder::kColumnMajor;
+  std::optional<ScatterPlan> plan = plan_scatter(problem, adder);
+  if (!plan) return Refusal{"one window is deeper than a tile"};
+  return launch_of(*std::move(plan));
 }
 
 }  // namespace pyops::cpu::pool

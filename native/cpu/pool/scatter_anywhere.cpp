@@ -14,7 +14,7 @@ constexpr int64_t kStackSums = 16 << 10;
 
 // Sums for the elements `part` of one outer slice of dx, at an address that needn't be aligned.
 template <class T>
-void sum_part(const PoolProblem& problem, const Call& call, Overlap overlap, int64_t outer,
+void sum_part(const PoolProblem& problem, const Call& call, const Adder& adder, int64_t outer,
               Range<int64_t> part, char* sums) {
   using Sum = Wide<T>;
   std::memset(sums, 0, (part.end - part.begin) * sizeof(Sum));
@@ -23,13 +23,13 @@ void sum_part(const PoolProblem& problem, const Call& call, Overlap overlap, int
     const Point window = problem.compact() ? problem.window_at(pixel) : Point{};
     for (int64_t channel = 0; channel < problem.inner; ++channel, ++position) {
       const int64_t index = load_index(call.data[1], problem.index_bytes, position);
-      const int64_t cell = cell_of(problem, window, index);
+      const int64_t cell = cell_of(problem, window, to_row_major(problem, adder.aim.order, index));
       if (cell == kBadIndex) call.fault.record(index);
       const int64_t element = cell * problem.inner + channel;
       if (element < part.begin || element >= part.end) continue;
       char* address = sums + (element - part.begin) * sizeof(Sum);
       Sum sum{};
-      if (overlap == Overlap::kAdds) std::memcpy(&sum, address, sizeof(Sum));
+      if (adder.overlap == Overlap::kAdds) std::memcpy(&sum, address, sizeof(Sum));
       sum += static_cast<Sum>(static_cast<const T*>(call.data[0])[position]);
       std::memcpy(address, &sum, sizeof(Sum));
     }
@@ -39,7 +39,8 @@ void sum_part(const PoolProblem& problem, const Call& call, Overlap overlap, int
 // The part of dx still to be written holds the sums. Where those are twice as wide as dx, each
 // round finishes half of what is left.
 template <class T>
-void scatter_slice(const PoolProblem& problem, const Call& call, Overlap overlap, int64_t outer) {
+void scatter_slice(const PoolProblem& problem, const Call& call, const Adder& adder,
+                   int64_t outer) {
   using Sum = Wide<T>;
   const int64_t size = problem.input_plane() * problem.inner;
   T* dx = static_cast<T*>(call.data[2]) + outer * size;
@@ -48,7 +49,7 @@ void scatter_slice(const PoolProblem& problem, const Call& call, Overlap overlap
     const bool is_last = size - done <= kStackSums;
     const int64_t count = is_last ? size - done : (size - done) / int64_t{sizeof(Sum) / sizeof(T)};
     char* sums = is_last ? last_sums.data() : reinterpret_cast<char*>(dx + done);
-    sum_part<T>(problem, call, overlap, outer, {done, done + count}, sums);
+    sum_part<T>(problem, call, adder, outer, {done, done + count}, sums);
     for (int64_t i = 0; i < count; ++i) {
       Sum sum;
       std::memcpy(&sum, sums + i * sizeof(Sum), sizeof(Sum));
@@ -60,12 +61,12 @@ void scatter_slice(const PoolProblem& problem, const Call& call, Overlap overlap
 
 }  // namespace
 
-void scatter_anywhere(const PoolProblem& problem, const Call& call, Overlap overlap) {
-  visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
+void scatter_anywhere(const PoolProblem& problem, const Call& call, const Adder& adder) {
+  visit_scattered(problem.dtype, adder.overlap, [&]<class T>(T) {
     parallel_for(call.threads, problem.outer, problem.input_count() * sizeof(T),
                  [&](int64_t begin, int64_t end) {
                    for (int64_t outer = begin; outer < end; ++outer) {
-                     scatter_slice<T>(problem, call, overlap, outer);
+                     scatter_slice<T>(problem, call, adder, outer);
                    }
                  });
   });

@@ -5,6 +5,6 @@
 
 namespace pyops::cpu::pool {
 
-void scatter_anywhere(const PoolProblem& problem, const Call& call, Overlap overlap);
+void scatter_anywhere(const PoolProblem& problem, const Call& call, const Adder& adder);
 
 }  // namespace pyops::cpu::pool

@@ -190,7 +190,7 @@ pool::Reducer greatest_key_reducer(const PoolProblem& problem, const pool::KeyOr
   return visit_unsigned(bytes_of(problem.dtype), [&]<class Bits>(Bits) {
     if (problem.index_bytes == 0) return with_order<Maximum<Bits>>(order);
     if constexpr (sizeof(Bits) <= sizeof(uint16_t)) {
-      if (pool::tag_shift(problem, -1) <= Tagged<uint16_t>::kTagBits) {
+      if (pool::tag_bits(problem) <= Tagged<uint16_t>::kTagBits) {
         return with_order<Argmax<Bits, uint16_t>>(order);
       }
     }

@@ -73,18 +73,19 @@ Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
   return pixels;
 }
 
-// The same for compact indices.
+// The same for indices that count from a window's first tap.
 template <class Index>
-Words pixels_of_taps(const Aim& aim, const Index* index, int64_t entry, auto lanes) {
-  const Words taps = convert<uint32_t>(lanes.template load<Vector<Index, kCount>>(index));
+Words pixels_of_taps(const Aim& aim, Words taps, int64_t entry) {
   const Division in_window =
       aim.splits_slices ? divide<Index>(taps, aim.slice) : Division{{}, taps};
   const Division in_slice = divide<Index>(in_window.remainder, aim.row);
-  const Words slice = in_window.quotient * aim.dilation[0] + aim.first_tap[0];
+  const bool by_rows = aim.order == pool::IndexOrder::kRowMajor;
+  const Words slice =
+      (by_rows ? in_window.quotient : in_slice.remainder) * aim.dilation[0] + aim.first_tap[0];
   const Words row =
       in_slice.quotient * aim.dilation[1] + aim.first_tap[1] + load<Words>(aim.rows + entry);
-  const Words column =
-      in_slice.remainder * aim.dilation[2] + aim.first_tap[2] + load<Words>(aim.columns + entry);
+  const Words column = (by_rows ? in_slice.remainder : in_window.quotient) * aim.dilation[2] +
+                       aim.first_tap[2] + load<Words>(aim.columns + entry);
   return taps < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
              ? slice * aim.slice_pixels + row * aim.row_pixels + column
              : kNowhere;
@@ -113,7 +114,10 @@ template <class Index>
     ahead.beat();
     Words pixels;
     if constexpr (sizeof(Index) < sizeof(int32_t)) {
-      pixels = pixels_of_taps(aim, index, entry, lanes);
+      const auto taps = lanes.template load<Vector<Index, kCount>>(index);
+      pixels = pixels_of_taps<Index>(aim, convert<uint32_t>(taps), entry);
+    } else if (aim.order == pool::IndexOrder::kColumnMajor) {
+      pixels = pixels_of_taps<Index>(aim, load_relative(index, 0, lanes), entry);
     } else {
       pixels = pixels_of_cells(aim, index, lanes);
     }
@@ -221,7 +225,7 @@ void collect_loop(const Batch& shared_batch, const uint32_t* targets, uint32_t s
 }
 
 pool::AimLoop aim_loop_for(const PoolProblem& problem) {
-  return {kCount,
+  return {pool::IndexOrder::kRowMajor, kCount,
           visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; })};
 }
 
