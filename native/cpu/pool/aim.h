@@ -38,7 +38,8 @@ struct Aim {
   const uint32_t* bases;
   const uint32_t* rows;
   const uint32_t* columns;
-  // A column-major index in the plane is split like a tap of one window over all of it.
+  // A column-major index in the plane is split like a tap, and must be within `reach` of its
+  // window's first.
   IndexOrder order;
   // A row-major one is split only where the tile is narrower than what it counts.
   bool splits_slices;
@@ -47,9 +48,11 @@ struct Aim {
   Divisor row;
   uint32_t taps;
   std::array<uint32_t, kSpatialAxes> dilation;
+  std::array<uint32_t, kSpatialAxes> reach;
 
   // The cells that are open for adding:
   std::array<uint32_t, kSpatialAxes> open;       // how many
+  std::array<uint32_t, kSpatialAxes> corner;     // the first of them
   int64_t first_cell;                            // in the plane
   uint32_t ring_start;                           // where the first is among the sums
   std::array<uint32_t, kSpatialAxes> first_tap;  // of the batch, from there; wraps if before

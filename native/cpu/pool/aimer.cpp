@@ -39,8 +39,8 @@ void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
   };
   plan.bases = table({plane_cells, 0, 0, 0, 1});
   if (!splits_fully(problem, plan.loop)) return;
-  plan.rows = table({0, 0, problem.compact() ? problem.axis[1].stride : 0, 0, 0});
-  plan.columns = table({0, 0, 0, problem.compact() ? problem.axis[2].stride : 0, 0});
+  plan.rows = table({0, 0, problem.axis[1].stride, 0, 0});
+  plan.columns = table({0, 0, 0, problem.axis[2].stride, 0});
 }
 
 void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
@@ -59,7 +59,11 @@ void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
     aim.row = Divisor(digits(2));
     aim.taps = static_cast<uint32_t>(digits(0) * digits(1) * digits(2));
     for (int a = 0; a < kSpatialAxes; ++a) {
-      aim.dilation[a] = static_cast<uint32_t>(problem.compact() ? problem.axis[a].dilation : 1);
+      const Axis& axis = problem.axis[a];
+      aim.dilation[a] = static_cast<uint32_t>(axis.dilation);
+      aim.reach[a] = axis.adaptive
+                         ? UINT32_MAX
+                         : static_cast<uint32_t>(lesser<int64_t>(axis.extent() - 1, UINT32_MAX));
     }
   } else {
     aim.splits_slices = held[kDepth] > 1 && aim.slice_pixels < height.input * width.input;
@@ -82,6 +86,15 @@ bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes) 
   const double cells = real(held[kPlane] * held[kDepth]) * real(product(held, kRow));
   return (cells + kSpareCells) * cell_bytes <= kScratchBytes - 64 &&
          held[kChannel] <= kScatterBatch && span < kLargestOffset;
+}
+
+std::optional<Refusal> column_major_refusal(const PoolProblem& problem, bool last_writer_counts) {
+  const auto is_long = [](const Axis& axis) { return axis.input > Divisor::kLargestQuotient; };
+  if (problem.input_plane() > INT32_MAX || std::ranges::any_of(problem.axis, is_long)) {
+    return Refusal{"its indices are too large to split"};
+  }
+  if (last_writer_counts && !has_disjoint_windows(problem)) return Refusal{"the windows overlap"};
+  return std::nullopt;
 }
 
 AimingPlan plan_aiming(const PoolProblem& problem, const Dims& held, const AimLoop& loop) {
@@ -109,8 +122,7 @@ void Aimer::open(const Box& cells, int64_t ring_slot) {
   corner_ = cells.first;
   for (int a = 0; a < kSpatialAxes; ++a)
     aim_.open[a] = static_cast<uint32_t>(cells.count[dim_of(a)]);
-  for (int a = 0; a < kSpatialAxes; ++a)
-    aim_.first_tap[a] = static_cast<uint32_t>(-corner_[dim_of(a)]);
+  for (int a = 0; a < kSpatialAxes; ++a) aim_.corner[a] = static_cast<uint32_t>(corner_[dim_of(a)]);
   aim_.first_cell =
       (corner_[kDepth] * problem_.axis[1].input + corner_[kRow]) * problem_.axis[2].input +
       corner_[kColumn];
@@ -118,7 +130,7 @@ void Aimer::open(const Box& cells, int64_t ring_slot) {
 }
 
 Aimed Aimer::aim(const Box& windows, Prefetcher& prefetcher) {
-  for (int a = 0; a < kSpatialAxes && problem_.compact(); ++a) {
+  for (int a = 0; a < kSpatialAxes && splits_fully(problem_, plan_.loop); ++a) {
     const int dim = dim_of(a);
     aim_.first_tap[a] =
         static_cast<uint32_t>(problem_.axis[a].start(windows.first[dim]) - corner_[dim]);

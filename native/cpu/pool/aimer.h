@@ -3,6 +3,7 @@
 
 #include <vector>
 
+#include "common/kernel.h"
 #include "cpu/pool/aim.h"
 #include "cpu/pool/prefetcher.h"
 #include "cpu/pool/tuning.h"
@@ -23,6 +24,10 @@ struct AimingPlan {
 
 // Whether scratch of this shape fits, with room for one vector to overrun it.
 bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes);
+
+// Why column-major indices can't be followed, if so. Windows go in row-major order regardless, so
+// where the last writer counts, there must be no other.
+std::optional<Refusal> column_major_refusal(const PoolProblem& problem, bool last_writer_counts);
 
 AimingPlan plan_aiming(const PoolProblem& problem, const Dims& held, const AimLoop& loop);
 

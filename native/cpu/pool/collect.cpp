@@ -3,7 +3,7 @@
 #include <atomic>
 #include <cstring>
 
-#include "common/dtype.h"
+#include "common/pool_plain.h"
 #include "cpu/pool/aimer.h"
 #include "cpu/pool/take.h"
 #include "cpu/pool/tile_loop.h"
@@ -76,10 +76,41 @@ bool gains_by_tiles(const PoolProblem& problem, Reading reading) {
   return is_dense || problem.outer < kMarkedSlices / 4;
 }
 
-}  // namespace
+// For column-major indices that are bad or outside their windows.
+Launch collect_plainly(const PoolProblem& problem, Reading reading) {
+  constexpr IndexOrder kOrder = IndexOrder::kColumnMajor;
+  const int64_t cells = problem.input_plane() * problem.inner;
+  const int64_t mark_bytes = reading == Reading::kClears ? cells : 0;
+  const auto run = [=](const Call& call) {
+    const int bytes = bytes_of(problem.dtype);
+    auto* is_read = static_cast<bool*>(call.workspace);
+    for (int64_t outer = 0; outer < problem.outer; ++outer) {
+      const char* x = static_cast<const char*>(call.data[0]) + outer * cells * bytes;
+      std::fill_n(is_read, mark_bytes, false);
+      for (int64_t item = problem.output_plane() * problem.inner - 1; item >= 0; --item) {
+        const int64_t pixel = pixel_at(problem, kOrder, item / problem.inner);
+        const int64_t channel = item % problem.inner;
+        const int64_t position = (outer * problem.output_plane() + pixel) * problem.inner + channel;
+        const int64_t index = load_index(call.data[1], problem.index_bytes, position);
+        const int64_t cell =
+            cell_of(problem, problem.window_at(pixel), to_row_major(problem, kOrder, index));
+        const int64_t target = cell * problem.inner + channel;
+        char* y = static_cast<char*>(call.data[2]) + position * bytes;
+        if (cell == kBadIndex) {
+          call.fault.record(index);
+        } else if (mark_bytes > 0 && std::exchange(is_read[target], true)) {
+          std::memset(y, 0, bytes);
+        } else {
+          std::memcpy(y, x + target * bytes, bytes);
+        }
+      }
+    }
+  };
+  return {run, mark_bytes};
+}
 
-Prepared prepare_collect(const PoolProblem& problem, const Collector& collector) {
-  if (!gains_by_tiles(problem, collector.reading)) return Refusal{"reading x in place is faster"};
+// `anywhere` takes over if an index is bad, or far from its window.
+Prepared prepare_tiles(const PoolProblem& problem, const Collector& collector, Launch anywhere) {
   const int bytes = bytes_of(problem.dtype);
   const auto choice = cheapest_tile(input_shape(problem), 64 / bytes,
                                     [&](const Dims& tile) { return estimate(problem, tile); });
@@ -88,18 +119,30 @@ Prepared prepare_collect(const PoolProblem& problem, const Collector& collector)
       problem, collector, TileGrid(input_shape(problem), choice->tile, TileGrid::kMemoryOrder),
       plan_aiming(problem, choice->tile, collector.aim),
       problem.input_count() * bytes + problem.output_count() * (bytes + problem.index_bytes)};
-  const auto in_place =
-      collector.reading == Reading::kKeeps ? prepare_take : prepare_unpool_gradient;
-  Launch anywhere = std::get<Launch>(in_place(problem, {}));
   const int64_t workspace_bytes = anywhere.workspace_bytes;
   auto run = [plan = std::move(plan), anywhere = std::move(anywhere)](const Call& call) {
     std::atomic<int64_t> found = 0;
     parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
                  [&](int64_t begin, int64_t end) { found += collect(plan, call, {begin, end}); });
-    // A window that no tile took has an index that is bad, or far from the window.
     if (found != plan.problem.output_count()) anywhere.run(call);
   };
   return Launch{std::move(run), workspace_bytes};
+}
+
+}  // namespace
+
+Prepared prepare_collect(const PoolProblem& problem, const Collector& collector) {
+  if (!gains_by_tiles(problem, collector.reading)) return Refusal{"reading x in place is faster"};
+  const auto in_place =
+      collector.reading == Reading::kKeeps ? prepare_take : prepare_unpool_gradient;
+  return prepare_tiles(problem, collector, std::get<Launch>(in_place(problem, {})));
+}
+
+Prepared prepare_column_major_collect(const PoolProblem& problem, Collector collector) {
+  if (auto refusal = column_major_refusal(problem, collector.reading == Reading::kClears))
+    return *refusal;
+  collector.aim.order = IndexOrder::kColumnMajor;
+  return prepare_tiles(problem, collector, collect_plainly(problem, collector.reading));
 }
 
 }  // namespace pyops::cpu::pool

@@ -25,5 +25,6 @@ template <SimdLevel>
 Collector collector_for(const PoolProblem& problem, Reading reading);
 
 Prepared prepare_collect(const PoolProblem& problem, const Collector& collector);
+Prepared prepare_column_major_collect(const PoolProblem& problem, Collector collector);
 
 }  // namespace pyops::cpu::pool

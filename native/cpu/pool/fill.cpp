@@ -57,8 +57,7 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call
 
 std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader) {
   const int64_t bytes = problem.input_count() * spreader.dx_bytes;
-  if (!std::ranges::all_of(problem.axis, is_one_whole_window) || problem.inner > kMostShares ||
-      bytes >= kLeastStreamedBytes) {
+  if (!std::ranges::all_of(problem.axis, is_one_whole_window) || problem.inner > kMostShares) {
     return std::nullopt;
   }
   return Launch{[=](const Call& call) {

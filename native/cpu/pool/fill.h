@@ -5,7 +5,7 @@
 
 namespace pyops::cpu::pool {
 
-// None for other windows, and for a result so large that spreading streams it.
+// None for other windows, and for more channels than its buffers hold.
 std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader);
 
 }  // namespace pyops::cpu::pool

@@ -9,6 +9,7 @@
 #include "cpu/pool/prefetcher.h"
 #include "cpu/pool/stages.h"
 #include "cpu/pool/tuning.h"
+#include "cpu/pool/whole_planes.h"
 #include "cpu/pool/windows.h"
 #include "cpu/threads.h"
 
@@ -335,6 +336,10 @@ void forward(const ForwardPlan& plan, const Call& call) {
 }
 
 PreparedStage prepare_stage(const PoolProblem& problem, const std::vector<Reducer>& reducers) {
+  if (std::optional<Launch> launch = prepare_whole_planes(problem, reducers)) {
+    return Stage{*std::move(launch), static_cast<double>(problem.input_count()) *
+                                         bytes_of(problem.dtype) * cost::kOperandByte};
+  }
   auto planned = plan_forward(problem, reducers);
   if (const auto* refusal = std::get_if<Refusal>(&planned)) return *refusal;
   auto& plan = std::get<ForwardPlan>(planned);

@@ -29,6 +29,17 @@ inline Dims index_weights(const PoolProblem& problem, IndexOrder order) {
   return weights;
 }
 
+// The row-major number of the window that is so many into a plane in this order.
+inline int64_t pixel_at(const PoolProblem& problem, IndexOrder order, int64_t number) {
+  if (order == IndexOrder::kRowMajor) return number;
+  int64_t pixel = 0;
+  for (const Axis& axis : problem.axis) {
+    pixel = pixel * axis.output + number % axis.output;
+    number /= axis.output;
+  }
+  return pixel;
+}
+
 // A bad index stays as it is.
 inline int64_t to_row_major(const PoolProblem& problem, IndexOrder order, int64_t index) {
   if (order == IndexOrder::kRowMajor || index < 0) return index;

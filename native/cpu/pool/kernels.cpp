@@ -73,9 +73,14 @@ Prepared forward_by_columns(const PoolProblem& problem) {
   return prepare_forward(problem, {reducer});
 }
 
-template <SimdLevel kLevel>
+template <SimdLevel kLevel, Overlap kOverlap>
 Prepared scatter_by_columns(const PoolProblem& problem) {
-  return prepare_column_major_scatter(problem, adder_for<kLevel>(problem, Overlap::kAdds));
+  return prepare_column_major_scatter(problem, adder_for<kLevel>(problem, kOverlap));
+}
+
+template <SimdLevel kLevel, Reading kReading>
+Prepared collect_by_columns(const PoolProblem& problem) {
+  return prepare_column_major_collect(problem, collector_for<kLevel>(problem, kReading));
 }
 
 template <SimdLevel kLevel>
@@ -85,8 +90,11 @@ void add_fortran_kernels(KernelList& list) {
   };
   add(if_supported(kLevel, forward_by_columns<kLevel, IndexOrder::kColumnMajor>),
       {"max_pool_with_argmax", "min_pool_with_argmin", "adaptive_max_pool_with_argmax"});
-  add(if_supported(kLevel, scatter_by_columns<kLevel>),
+  add(if_supported(kLevel, scatter_by_columns<kLevel, Overlap::kAdds>),
       {"max_pool_grad_with_argmax", "adaptive_max_pool_grad_with_argmax"});
+  add(if_supported(kLevel, scatter_by_columns<kLevel, Overlap::kOverwrites>), {"max_unpool"});
+  add(if_supported(kLevel, collect_by_columns<kLevel, Reading::kClears>), {"max_unpool_grad"});
+  add(if_supported(kLevel, collect_by_columns<kLevel, Reading::kKeeps>), {"take_at_index"});
   // An index that only the next launch sees is numbered as that one expects.
   const PoolTraversals halves{
       .forward = if_supported(kLevel, forward_by_columns<kLevel, IndexOrder::kRowMajor>),

@@ -160,10 +160,8 @@ Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
 }
 
 Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder) {
-  const auto is_long = [](const Axis& axis) { return axis.input > Divisor::kLargestQuotient; };
-  if (problem.input_plane() > INT32_MAX || std::ranges::any_of(problem.axis, is_long)) {
-    return Refusal{"its indices are too large to split"};
-  }
+  if (auto refusal = column_major_refusal(problem, adder.overlap == Overlap::kOverwrites))
+    return *refusal;
   adder.aim.order = IndexOrder::kColumnMajor;
   std::optional<ScatterPlan> plan = plan_scatter(problem, adder);
   if (!plan) return Refusal{"one window is deeper than a tile"};

@@ -7,7 +7,6 @@ namespace pyops::cpu::pool {
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder);
 
-// Only for adding, since windows still go in row-major order.
 Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder);
 
 }  // namespace pyops::cpu::pool

@@ -18,8 +18,9 @@ void sum_part(const PoolProblem& problem, const Call& call, const Adder& adder, 
               Range<int64_t> part, char* sums) {
   using Sum = Wide<T>;
   std::memset(sums, 0, (part.end - part.begin) * sizeof(Sum));
-  int64_t position = outer * problem.output_plane() * problem.inner;
-  for (int64_t pixel = 0; pixel < problem.output_plane(); ++pixel) {
+  for (int64_t number = 0; number < problem.output_plane(); ++number) {
+    const int64_t pixel = pixel_at(problem, adder.aim.order, number);
+    int64_t position = (outer * problem.output_plane() + pixel) * problem.inner;
     const Point window = problem.compact() ? problem.window_at(pixel) : Point{};
     for (int64_t channel = 0; channel < problem.inner; ++channel, ++position) {
       const int64_t index = load_index(call.data[1], problem.index_bytes, position);

@@ -6,6 +6,7 @@
 #include <utility>
 
 #include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
 #include "cpu/threads.h"
 
 namespace pyops::cpu::pool {
@@ -14,12 +15,6 @@ namespace {
 bool rounds_sums(const PoolProblem& problem, Overlap overlap) {
   return overlap == Overlap::kAdds &&
          (problem.dtype == PYOPS_FLOAT16 || problem.dtype == PYOPS_BFLOAT16);
-}
-
-bool has_disjoint_windows(const PoolProblem& problem) {
-  return std::ranges::all_of(problem.axis, [](const Axis& axis) {
-    return axis.output == 1 || (!axis.adaptive && axis.extent() <= axis.stride);
-  });
 }
 
 int64_t slice_bytes(const PoolProblem& problem) {

@@ -128,7 +128,7 @@ struct Slice {
 
   // Targets jump between rows, which hides from the hardware that they drift steadily down.
   [[nodiscard]] Bits read(int64_t target) const {
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(x + target) - kTakenAheadBytes;
+    const uintptr_t ahead = reinterpret_cast<uintptr_t>(x + target) - kAheadBytes;
     __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(*-no-int-to-ptr)
     return x[target];
   }

@@ -15,6 +15,8 @@ inline constexpr int64_t kMostDirectTaps = 7;
 inline constexpr int64_t kTapsPerRound = 4;
 // So are longer sums, if their length has factors.
 inline constexpr int64_t kMostDirectTerms = 9;
+// Smaller global windows are better copied into a tile, many to a loop.
+inline constexpr int64_t kLeastPlaneVectors = 3;
 // Smaller windows never gain by folding.
 inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
@@ -42,8 +44,8 @@ inline constexpr double kMostRecipeTerms = 1 << 17;
 inline constexpr int64_t kMostRecipeTiles = 1 << 20;
 // A tile this long loses little by being cut to whole strides.
 inline constexpr int64_t kLeastStridesPerTile = 8;
-// How far ahead of an index's target x is prefetched: about what arrives during one miss.
-inline constexpr int64_t kTakenAheadBytes = 4096;
+// How far ahead x is prefetched where it is read in place: about what arrives during one miss.
+inline constexpr int64_t kAheadBytes = 4096;
 // A slice of dx up to this size stays cached between being cleared and being added to.
 inline constexpr int64_t kLargestDirectSliceBytes = 256 << 10;
 // This many slices are enough for threads to share, and this many windows are too few to need it.

@@ -63,6 +63,12 @@ inline bool is_one_whole_window(const Axis& axis) {
          axis.pad_before == 0;
 }
 
+inline bool has_disjoint_windows(const PoolProblem& problem) {
+  return std::ranges::all_of(problem.axis, [](const Axis& axis) {
+    return axis.output == 1 || (!axis.adaptive && axis.extent() <= axis.stride);
+  });
+}
+
 // The same problem, with the last axes made one where a single window is just all of each.
 inline PoolProblem with_whole_axes_merged(PoolProblem problem) {
   auto& [depth, height, width] = problem.axis;

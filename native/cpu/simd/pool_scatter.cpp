@@ -73,20 +73,25 @@ Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
   return pixels;
 }
 
-// The same for indices that count from a window's first tap.
+// The same for compact or column-major indices, which are split into all their coordinates.
 template <class Index>
-Words pixels_of_taps(const Aim& aim, Words taps, int64_t entry) {
-  const Division in_window =
-      aim.splits_slices ? divide<Index>(taps, aim.slice) : Division{{}, taps};
-  const Division in_slice = divide<Index>(in_window.remainder, aim.row);
+Words pixels_of_digits(const Aim& aim, Words index, int64_t entry) {
+  const Division high = aim.splits_slices ? divide<Index>(index, aim.slice) : Division{{}, index};
+  const Division low = divide<Index>(high.remainder, aim.row);
   const bool by_rows = aim.order == pool::IndexOrder::kRowMajor;
-  const Words slice =
-      (by_rows ? in_window.quotient : in_slice.remainder) * aim.dilation[0] + aim.first_tap[0];
-  const Words row =
-      in_slice.quotient * aim.dilation[1] + aim.first_tap[1] + load<Words>(aim.rows + entry);
-  const Words column = (by_rows ? in_slice.remainder : in_window.quotient) * aim.dilation[2] +
-                       aim.first_tap[2] + load<Words>(aim.columns + entry);
-  return taps < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
+  const auto along = [&](int a, Words digit, Words start) {
+    if constexpr (sizeof(Index) < sizeof(int32_t)) {
+      return digit * aim.dilation[a] + aim.first_tap[a] + start;
+    } else {
+      const Words at = digit - aim.corner[a];
+      return at - aim.first_tap[a] - start <= aim.reach[a] ? at : kNowhere;
+    }
+  };
+  const Words slice = along(0, by_rows ? high.quotient : low.remainder, Words{});
+  const Words row = along(1, low.quotient, load<Words>(aim.rows + entry));
+  const Words column =
+      along(2, by_rows ? low.remainder : high.quotient, load<Words>(aim.columns + entry));
+  return index < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
              ? slice * aim.slice_pixels + row * aim.row_pixels + column
              : kNowhere;
 }
@@ -115,9 +120,9 @@ template <class Index>
     Words pixels;
     if constexpr (sizeof(Index) < sizeof(int32_t)) {
       const auto taps = lanes.template load<Vector<Index, kCount>>(index);
-      pixels = pixels_of_taps<Index>(aim, convert<uint32_t>(taps), entry);
+      pixels = pixels_of_digits<Index>(aim, convert<uint32_t>(taps), entry);
     } else if (aim.order == pool::IndexOrder::kColumnMajor) {
-      pixels = pixels_of_taps<Index>(aim, load_relative(index, 0, lanes), entry);
+      pixels = pixels_of_digits<Index>(aim, load_relative(index, 0, lanes), entry);
     } else {
       pixels = pixels_of_cells(aim, index, lanes);
     }
