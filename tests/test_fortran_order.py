@@ -1,27 +1,15 @@
-"""The GPU kernel that finds and follows indices in Fortran order, where channels are many."""
+"""The kernels that find and follow indices in Fortran order, where channels are many."""
 
 import numpy as np
 import pytest
 
 import pyops
-from tests.support.backends import BACKENDS, Layout, fortran_order
+from tests.support.backends import Layout, fortran_order
 from tests.support.pooling_problems import DTYPES, FUNCTIONS, pooling_problem
 from tests.support.pooling_reference import Pooling
-from tests.support.problems import Kernel
+from tests.support.problems import every_kernel
 from tests.support.values import pick
 from tests.support.windows import AdaptiveWindow, Window
-
-pytestmark = pytest.mark.cuda
-
-every_function = pytest.mark.parametrize(
-    "function",
-    [
-        "max_pool_with_argmax",
-        "min_pool_with_argmin",
-        "adaptive_max_pool_with_argmax",
-        "max_pool_grad",
-    ],
-)
 
 _FIXED = [
     Pooling((35, 32, 5, 6), Window((3, 2), 2, 1)),
@@ -32,6 +20,7 @@ _FIXED = [
     Pooling((3, 1, 7, 8, 9), Window((3, 3, 3), 1, 1)),
     Pooling((2, 3, 90, 130), Window((70, 90), 20)),
     Pooling((2, 1, 9, 30, 40), Window((9, 30, 40))),
+    Pooling((1, 3, 20, 31, 42), Window((2, 3, 2), (3, 3, 2), (0, 1, 1))),
 ]
 _ADAPTIVE = [
     Pooling((35, 8, 7, 9), AdaptiveWindow((4, 5))),
@@ -41,24 +30,28 @@ _ADAPTIVE = [
 
 
 @pytest.mark.multi_tile
-@every_function
-def test_each_way_of_sharing_out_the_windows(function):
+@every_kernel(*FUNCTIONS, only="fortran")
+def test_each_way_of_sharing_out_the_windows(kernel):
+    function = kernel.operator
     rng = np.random.default_rng(FUNCTIONS.index(function))
     problems = [
         pooling_problem(function, pooling, dtype, rng).laid_out(shift_elements=int(turn == 3))
         for pooling in (_ADAPTIVE if function.startswith("adaptive") else _FIXED)
         for turn, dtype in enumerate((np.uint8, np.float16, pick(rng, DTYPES[function]), np.int16))
     ]
-    Kernel(function, f"{function}.cuda.fortran", "cuda").check_all(problems)
+    kernel.check_all(problems)
 
 
-@every_function
-def test_results_keep_the_order_and_nothing_is_staged(function):
-    backend, layout = BACKENDS["cuda"], Layout(order=fortran_order(4))
+@every_kernel(*FUNCTIONS, only="fortran")
+def test_results_keep_the_order_and_nothing_is_staged(kernel):
+    function, backend = kernel.operator, kernel.backend
+    layout = Layout(order=fortran_order(4))
     problem = pooling_problem(function, _FIXED[1], np.float32, np.random.default_rng(0))
     inputs = [backend.input(each, layout).array for each in problem.inputs]
     plan = pyops.Operator(function, **problem.keywords).plan(*inputs)
-    assert plan.workspace_bytes < min(each.nbytes for each in problem.inputs if each.itemsize >= 4)
+    marks = problem.inputs[0].size if function == "max_unpool_grad" else 0
+    least_copy = min(each.nbytes for each in problem.inputs if each.itemsize >= 4)
+    assert plan.workspace_bytes - marks < least_copy
     results = problem.call(*inputs)
     assert all(list(each.strides) == sorted(each.strides) for each in results)
     problem.check(map(backend.get, results))

@@ -211,6 +211,20 @@ def test_long_windows_with_stride_one(kernel):
     kernel.check_all(problems)
 
 
+@every_kernel(
+    "min_pool", "avg_pool", "lp_pool", "lp_pool_grad", only=("avx512", "avx2", "baseline")
+)
+def test_global_windows_of_a_few_vectors_to_a_thousand(kernel):
+    rng = np.random.default_rng(12)
+    kernel.check_all(
+        [
+            pooling_problem(kernel.operator, Pooling((planes, cells), Window((cells,))), dtype, rng)
+            for planes, cells in ((131, 49), (70, 207), (3, 256), (2, 1_001), (1, 4_095))
+            for dtype in DTYPES[kernel.operator]
+        ]
+    )
+
+
 @pytest.mark.parametrize(
     "function", ["max_pool", "avg_pool", "avg_pool_grad", "lp_pool_grad", "max_pool_grad"]
 )

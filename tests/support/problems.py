@@ -11,8 +11,10 @@ from tests.support.backends import BACKENDS, DENSE, Layout, fortran_order
 
 # Tuned kernels are specialised, but one that takes fewer of a test's problems is hardly tested.
 _LEAST_ACCEPTED_SHARE = 0.2
-# A kernel for fixed windows takes only those adaptive problems whose sizes divide.
-_LEAST_ADAPTIVE_SHARE = 0.1
+# A kernel for fixed windows takes only those adaptive problems whose sizes divide, and the CPU
+# unpools only disjoint windows in Fortran order.
+_LEAST_RARE_SHARE = 0.1
+_RARELY_ACCEPTING = ("adaptive", "unpool.cpu.fortran", "unpool_grad.cpu.fortran")
 # The kernel for Fortran order has few paths of its own.
 _MOST_FORTRAN_PROBLEMS = 250
 
@@ -101,20 +103,21 @@ class Kernel:
                 except pyops.UnsupportedError as refusal:
                     refusals.append(f"{refusal}\nin {problem}")
         accepted = len(problems) - len(refusals)
-        tuned_share = _LEAST_ADAPTIVE_SHARE if "adaptive" in self.name else _LEAST_ACCEPTED_SHARE
+        is_rare = any(word in self.name for word in _RARELY_ACCEPTING)
+        tuned_share = _LEAST_RARE_SHARE if is_rare else _LEAST_ACCEPTED_SHARE
         share = 1 if self.name.endswith(".reference") else tuned_share
         assert accepted >= max(share * len(problems), 1), (
             f"accepted only {accepted} of {len(problems)} problems; first refusal: {refusals[:1]}"
         )
 
 
-def every_kernel(*operators, but=None):
+def every_kernel(*operators, but=None, only=""):
     """Parametrize a test's `kernel` over all that are registered for these operators."""
     kernels = [
         Kernel(operator, kernel.name, kernel.device)
         for operator in operators
         for kernel in pyops.registry.kernels(operator)
-        if not (but and kernel.name.endswith(but))
+        if kernel.name.endswith(only) and not (but and kernel.name.endswith(but))
     ]
     params = [pytest.param(each, id=each.name, marks=_marks(each)) for each in kernels]
     return pytest.mark.parametrize("kernel", params)
