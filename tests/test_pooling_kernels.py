@@ -194,6 +194,9 @@ _LONG_WINDOWS = [
     ((6, 7, 40), Window((4, 3, 8), 1, "same_lower"), False),
     ((30, 17), Window((40, 1), 1, "same"), False),
     ((25, 28, 4), Window((12, 20), 1, "same"), True),
+    ((3, 20, 70), Window((9, 11), 1, "same"), False),
+    ((2, 290), Window((21,), 1, "valid"), False),
+    ((9, 30, 3), Window((8, 10), 1, 4), True),
 ]
 
 
@@ -262,6 +265,19 @@ def test_norms_whose_powers_leave_the_range_of_float64(kernel):
     kernel.check_all(problems)
 
 
+@every_kernel("lp_pool")
+def test_norms_of_the_largest_and_the_smallest_number(kernel):
+    problems = []
+    for window in (Window((2, 2)), Window((5, 5), 1, 2)):
+        pooling = Pooling((9, 12, 14), window, False)
+        for dtype in FLOATS:
+            limits = ml_dtypes.finfo(dtype)
+            x = np.zeros(pooling.input_shape, dtype)
+            x[:, 1, 1], x[:, 10, 11] = limits.max, limits.smallest_subnormal
+            problems.append(Problem("lp_pool", (x,), pooling.keywords(), (pooling.lp_norm(x, 2),)))
+    kernel.check_all(problems)
+
+
 @pytest.mark.multi_tile
 @every_kernel("avg_pool")
 def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
@@ -271,6 +287,8 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
         (np.int8, 48),
         (np.uint16, 48),
         (np.int16, 48),
+        (np.int8, 2**8),
+        (np.uint8, 2**8),
         (np.uint8, 2**14),
         (np.uint16, 2**6),
         (np.uint32, 2**19),
@@ -281,6 +299,6 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
             x = np.full((2, length), np.iinfo(dtype).max - 1, dtype)
             x[0, : length // 2] += 1
             x[1, : length // 2] -= 1
-            pooling = Pooling(x.shape, Window((length,)), False)
-            problems.append(average_problem(pooling, rng.permuted(x, axis=1)))
+            x = np.tile(rng.permuted(x, axis=1), 2 if length < 2**10 else 1)
+            problems.append(average_problem(Pooling(x.shape, Window((length,)), False), x))
     kernel.check_all(problems)

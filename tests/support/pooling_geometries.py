@@ -123,5 +123,6 @@ MULTI_TILE = {
     "long 1-D windows with 4 channels": ((3, 2_500, 4), Window((45,), 1, "same"), True),
     "long windows, stride 1": ((140, 148), Window((7, 23), 1, (3, (20, 2))), False),
     "3/1 volume with 24 channels": ((9, 17, 20, 24), Window((3, 3, 3), 1, 1), True),
+    "4x5 windows on one plane": ((210, 171), Window((4, 5), (1, 2), (2, (1, 3))), False),
     "many narrow 3/1 planes": ((201, 9, 12), Window((3, 3), 1, 1), False),
 }

@@ -166,7 +166,7 @@ struct ArgMax : Maximum {
 };
 
 // The value in the low half of a register and its code in the high one: one select moves both.
-template <class Half, bool kLeast = false>
+template <class Half>
 struct HalfArgMax : Maximum, HalfPairs<Half> {
   using Element = uint16_t;
   using Word = uint16_t;
@@ -179,8 +179,7 @@ struct HalfArgMax : Maximum, HalfPairs<Half> {
 
   static __device__ State merge(State first, State later) {
     const Half best = pair(first).x;
-    const bool differs = kLeast ? __hltu(pair(later).x, best) : __hgtu(pair(later).x, best);
-    return (differs & __heq(best, best)) != 0 ? later : first;
+    return (__hgtu(pair(later).x, best) & __heq(best, best)) != 0 ? later : first;
   }
 
   static __device__ State moved(State state, int codes) {

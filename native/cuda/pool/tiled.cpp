@@ -3,7 +3,6 @@
 
 #include "cuda/kernels.h"
 #include "cuda/pool/axiswise/axiswise.h"
-#include "cuda/pool/columns/tiling.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
@@ -18,11 +17,6 @@ bool is_too_wide_for_columns(const PoolProblem& problem) {
   constexpr int64_t kManyTaps = 49;
   constexpr double kMuchOverlap = 32;
   const double overlap = overlap_of(problem);
-  const std::optional<SmallProblem> small = narrowed(problem);
-  if (!small || MarchedProblem(problem, *small, /*gathers=*/false).shape == kAnyWindow) {
-    // The wide kernel takes a mask 32 cells at a time.
-    if (problem.dtype == PYOPS_BOOL && problem.index_bytes == 0 && overlap >= 4) return true;
-  }
   if (overlap >= kMuchOverlap) return problem.index_bytes == 0 && problem.tap_count() > kManyTaps;
   const bool has_vectors = has_channel_vectors(problem);
   return overlap < 1.5 ? problem.tap_count() >= (has_vectors ? 9 : kManyTaps)

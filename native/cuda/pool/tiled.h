@@ -7,8 +7,8 @@
 namespace pyops::cuda {
 
 Prepared prepare_forward(const PoolProblem& problem, pyops_device device);
-// Whether that has a kernel for just this window's size and stride.
-bool has_sliding_kernel(const PoolProblem& problem);
+// Whether that has a kernel for just this window's size and stride, which lanes don't beat.
+bool suits_columns(const PoolProblem& problem);
 
 // The max gradient from x in one pass, for the usual stride-1 windows.
 Prepared prepare_retrace(const PoolProblem& problem, pyops_device device);

@@ -1,5 +1,5 @@
-// Averages, one axis at a time.
-#include "cuda/pool/axiswise/forward.cuh"
+// Averages, in lanes.
+#include "cuda/pool/axiswise/walks.cuh"
 #include "cuda/pool/sum_reducers.cuh"
 
 namespace pyops::cuda {
@@ -29,58 +29,45 @@ struct BytePairAverage : Summing<uint8_t, uint32_t> {
   }
 };
 
-// If a sum isn't finite, the block goes again with smaller terms and replaces just those results.
-template <class Reducer>
-__device__ __forceinline__ void find_averages(const AxiswiseTiling& tiling, const LaneTile& tile,
-                                              Reducer reducer, const char* box, void* y) {
-  const Results<Reducer> averages(tiling, tile, y);
+// If a sum isn't finite, the walk goes again with smaller terms and replaces just those results.
+template <class Reducer, class Walk>
+__global__ void __launch_bounds__(Walk::kResidentThreads)
+    average_in_lanes(const __grid_constant__ typename Walk::Plan plan, const IntegerOrder order,
+                     const ForwardOperands data) {
+  if (Walk::is_idle(plan)) return;
+  Reducer reducer{};
+  reducer.arguments.order = order;
+  const Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
+  const Results<Reducer> averages(walk.targets(), data.y);
 #pragma unroll 1
   for (bool rescuing = false;; rescuing = true) {
     typename Reducer::State spoiled = 0;  // NaN once a sum isn't finite
-    reduce_tiles(tiling, tile, reducer, box,
-                 [&](int number, uint32_t offset, const LaneStates<Reducer>& sums) {
-                   int terms = tiling.uniform_terms;
-                   if (terms == 0) {
-                     const Extent place = place_at(tiling.passes[2].places, number);
-                     terms = 1;
+    walk.reduce(reducer, [&](int number, uint32_t offset, const LaneStates<Reducer>& sums) {
+      const auto divisor =
+          Reducer::divisor(plan.uniform_terms > 0 ? plan.uniform_terms : walk.terms_of(number));
+      if constexpr (Reducer::kCanOverflow) {
+        if (rescuing) {
+          return averages.store(offset, [&](int w) {
+            return reducer.rescued(averages.stored(offset, w), sums.at[w], divisor);
+          });
+        }
 #pragma unroll
-                     for (int b = 1; b <= kSpatialAxes; ++b)
-                       terms *= terms_along<false>(tiling, tile, b, place[b]);
-                   }
-                   const auto divisor = Reducer::divisor(terms);
-                   if constexpr (Reducer::kCanOverflow) {
-                     if (rescuing) {
-                       return averages.store(offset, [&](int w) {
-                         return reducer.rescued(averages.stored(offset, w), sums.at[w], divisor);
-                       });
-                     }
-#pragma unroll
-                     for (const auto sum : sums.at) spoiled = fma(sum, decltype(sum){0}, spoiled);
-                   }
-                   averages.store(offset,
-                                  [&](int w) { return reducer.value(sums.at[w], divisor); });
-                 });
-    if (!Reducer::kCanOverflow || rescuing || __syncthreads_or(spoiled != 0) == 0) return;
+        for (const auto sum : sums.at) spoiled = fma(sum, decltype(sum){0}, spoiled);
+      }
+      averages.store(offset, [&](int w) { return reducer.value(sums.at[w], divisor); });
+    });
+    if (!Reducer::kCanOverflow || rescuing || !Walk::is_any(spoiled != 0)) return;
     reducer.arguments.scale = kSafeScale;
   }
-}
-
-template <class Reducer>
-__global__ void __launch_bounds__(kMostAxiswiseThreads)
-    average_axiswise(const __grid_constant__ AxiswiseTiling tiling, const IntegerOrder order,
-                     const ForwardOperands data) {
-  Reducer reducer{};
-  reducer.arguments.order = order;
-  in_tile<Reducer>(tiling, data.x, [&](const LaneTile& tile, const char* box) {
-    find_averages(tiling, tile, reducer, box, data.y);
-  });
 }
 
 }  // namespace
 
 std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyops_device device) {
   const auto with = [&]<class Reducer>(Reducer) {
-    return prepare_passes<Reducer>(average_axiswise<Reducer>, order_of(problem), problem, device);
+    return prepare_walk<Reducer>(average_in_lanes<Reducer, DirectWalk<Reducer>>,
+                                 average_in_lanes<Reducer, TileWalk<Reducer>>, order_of(problem),
+                                 problem, device);
   };
   return visit_summable(problem.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;

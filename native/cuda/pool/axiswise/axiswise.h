@@ -5,6 +5,7 @@
 
 #include "common/kernel.h"
 #include "common/pool_problem.h"
+#include "cuda/pool/index_order.h"
 
 namespace pyops::cuda {
 
@@ -17,7 +18,8 @@ std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops
 std::optional<Launch> prepare_axiswise_gradient(const PoolProblem& problem, pyops_device device);
 
 // The forward kernels, each in a file of its own, so that they compile side by side.
-std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device);
+std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device,
+                                                IndexOrder order = IndexOrder::kRowMajor);
 std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyops_device device);
 std::optional<Launch> prepare_axiswise_norms(const PoolProblem& problem, pyops_device device);
 

@@ -1,16 +1,15 @@
-// Which problems go one axis at a time. That costs more for each element than the other
-// traversals do, and less for each tap.
-#include "cuda/pool/axiswise/axiswise.h"
+// Which problems go in lanes, and by which walk.
+#include "cuda/pool/axiswise/choice.h"
 
+#include "cuda/pool/axiswise/axiswise.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
 namespace pyops::cuda {
 namespace {
 
-int windowed_axes(const PoolProblem& problem) {
-  return static_cast<int>(
-      std::ranges::count_if(problem.axis, [](const Axis& axis) { return axis.kernel > 1; }));
+int64_t sum_of_sides(const PoolProblem& problem) {
+  return problem.axis[0].kernel + problem.axis[1].kernel + problem.axis[2].kernel;
 }
 
 // As float32 sums of many terms in a row would.
@@ -24,45 +23,79 @@ bool sums_drift(const PoolProblem& problem) {
   return terms(depth) + terms(height) + terms(width) > kLongestSum;
 }
 
-// Small planes are staged whole by the wide kernel.
-bool has_small_windows_on_large_planes(const PoolProblem& problem) {
-  constexpr int64_t kMostTaps = 64;
-  constexpr int64_t kLeastPlane = 2048;
-  return windowed_axes(problem) <= 2 && problem.tap_count() <= kMostTaps &&
-         problem.input_plane() * problem.inner >= kLeastPlane;
-}
-
 // The wide kernel takes these at a cost that doesn't grow with the window, or 32 cells at a time.
 bool suits_whole_passes(const PoolProblem& problem) {
   constexpr int64_t kLongSides = 26;
   constexpr double kLeastOverlapOfMasks = 4;
   if (!is_separable(problem) || problem.reduction == Reduction::kLp) return false;
   if (problem.dtype == PYOPS_BOOL) return overlap_of(problem) >= kLeastOverlapOfMasks;
-  const auto& [depth, height, width] = problem.axis;
-  return depth.kernel + height.kernel + width.kernel >= kLongSides &&
+  return sum_of_sides(problem) >= kLongSides &&
          (problem.selects() || contains(kFloats, problem.dtype));
+}
+
+double moved_bytes(const PoolProblem& problem) {
+  const int bytes = bytes_of(problem.dtype);
+  return static_cast<double>(problem.input_count()) * bytes +
+         static_cast<double>(problem.output_count()) * (bytes + problem.index_bytes);
+}
+
+// The cache lines that one tap of a warp's windows lies in.
+double lines_per_load(const AxiswiseShapes& shapes) {
+  constexpr double kWarp = 32;
+  const Strides strides = dense_strides(shapes.source);
+  double lines = kWarp;
+  double together = 1;
+  for (int b = kInnerAxis; b >= 0; --b) {
+    const double windows = lesser<double>(shapes.target[b], kWarp / together);
+    const double span = windows * shapes.source[b] / shapes.target[b] *
+                        static_cast<double>(strides[b]) * shapes.bytes;
+    together *= windows;
+    lines = lesser(lines, kWarp / together * (1 + span / kLineBytes));
+  }
+  return lines;
 }
 
 }  // namespace
 
-bool suits_axiswise_forward(const PoolProblem& problem) {
+// Times are counted in the bytes that could be moved meanwhile.
+bool suits_direct_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
+  constexpr double kPerLine = 0.6;
+  constexpr double kPerTap = 0.7;
+  constexpr double kPerThread = 20;
+  // However few the threads, each waits this long for a tap.
+  constexpr double kWait = 0.15e6;
+  // What a tile's passes add to the time of its bytes.
+  constexpr double kTileDelay = 2e6;
+  constexpr double kMostTileDelay = 12e6;
+  // A float32 sum of more terms in a row may drift.
+  constexpr int64_t kMostTaps = 64;
+  if (problem.tap_count() > kMostTaps) return false;
+  const double moved = moved_bytes(problem);
+  const auto taps = static_cast<double>(problem.tap_count());
+  const double windows = static_cast<double>(problem.output_count()) * shapes.waste;
+  const double per_window = greater(taps * kPerLine * lines_per_load(shapes),
+                                    taps * kPerTap + kPerThread / shapes.form.lanes);
+  const double slowdown =
+      0.95 + 0.8 / shapes.bytes + 0.04 * static_cast<double>(sum_of_sides(problem));
+  const double in_tiles = moved * slowdown + lesser(kTileDelay + moved, kMostTileDelay);
+  return greater(windows * per_window, moved) + taps * kWait < in_tiles;
+}
+
+bool suits_tile_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
   constexpr double kLeastOverlap = 1.4;
-  constexpr double kLeastOverlapOfVectors = 2.4;
-  constexpr double kLeastAdaptiveOverlapOfVectors = 12;
-  // Larger windows that don't overlap are better shared among threads.
-  constexpr int64_t kMostDisjointTaps = 256;
-  if (problem.reduction == Reduction::kLp && problem.p != 2) return false;
-  if (!problem.selects() && sums_drift(problem)) return false;
-  if (suits_whole_passes(problem) || has_sliding_kernel(problem)) return false;
-  const double overlap = overlap_of(problem);
-  if (problem.adaptive()) {
-    return has_channel_vectors(problem) ? overlap >= kLeastAdaptiveOverlapOfVectors
-                                        : has_small_windows_on_large_planes(problem);
-  }
-  if (is_dilated(problem) && problem.tap_count() > kMostDisjointTaps) return true;
-  if (has_channel_vectors(problem)) return overlap >= kLeastOverlapOfVectors;
-  return overlap >= kLeastOverlap ||
-         (problem.tap_count() <= kMostDisjointTaps && problem.output_plane() > 1);
+  constexpr double kMostWaste = 2;
+  // The wide kernel shares larger windows among threads, where they are disjoint or adapt.
+  const int64_t most_taps = has_channel_vectors(problem) ? 32 : problem.adaptive() ? 150 : 256;
+  const bool has_small_windows = problem.output_plane() > 1 && problem.tap_count() <= most_taps;
+  if (problem.adaptive()) return has_small_windows && shapes.waste < kMostWaste;
+  return has_small_windows || is_dilated(problem) || overlap_of(problem) >= kLeastOverlap;
+}
+
+bool suits_axiswise_forward(const PoolProblem& problem) {
+  if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
+  if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
+  if (has_channel_vectors(problem) && suits_small_norms(problem)) return false;
+  return !suits_whole_passes(problem) && !suits_columns(problem);
 }
 
 std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device) {

@@ -1,79 +1,75 @@
-// Maxima and minima, and their positions, one axis at a time.
-#include "cuda/pool/axiswise/forward.cuh"
+// Maxima and minima, and their positions, in lanes.
 #include "cuda/pool/axiswise/maxima.cuh"
+#include "cuda/pool/axiswise/walks.cuh"
 
 namespace pyops::cuda {
 namespace {
 
-template <class Reducer>
-__device__ __forceinline__ void find_values_and_indices(const AxiswiseTiling& tiling,
-                                                        const LaneTile& tile,
-                                                        const Reducer& reducer, const char* box,
+template <class Reducer, class Walk>
+__device__ __forceinline__ void find_values_and_indices(const LanePlan& plan, const Walk& walk,
+                                                        const Reducer& reducer,
                                                         const ForwardOperands& data) {
-  constexpr int kLanes = LaneStates<Reducer>::kForm.lanes;
-  const Results<Reducer> values(tiling, tile, data.y);
-  char* indices = settled_global(static_cast<char*>(data.index) + tile.target * tiling.index.bytes);
-  const uint32_t pitch = (tile.spacing * tiling.groups.target_pitch * tiling.index.bytes);
-  const uint32_t cells_per_lane = (tile.spacing * tiling.groups.index_pitch);
-  reduce_tiles(tiling, tile, reducer, box,
-               [&](int number, uint32_t offset, const LaneStates<Reducer>& states) {
-                 if (data.y != nullptr)
-                   values.store(offset, [&](int w) { return reducer.value(states.at[w]); });
-                 char* first = settled_global(
-                     indices + uint64_t{offset} * static_cast<uint32_t>(tiling.index.bytes));
-                 uint32_t found[kLanes];
+  using States = LaneStates<Reducer>;
+  constexpr int kLanes = States::kForm.lanes;
+  const IndexForm& form = plan.index;
+  const Targets targets = walk.targets();
+  const Results<Reducer> values(targets, data.y);
+  char* indices = settled_global(static_cast<char*>(data.index) + targets.first * form.bytes);
+  const uint32_t pitch = targets.pitch * form.bytes;
+  walk.reduce(reducer, [&](int number, uint32_t offset, const States& states) {
+    if (data.y != nullptr) values.store(offset, [&](int w) { return reducer.value(states.at[w]); });
+    char* first = settled_global(indices + uint64_t{offset} * static_cast<uint32_t>(form.bytes));
+    uint32_t found[kLanes];
 #pragma unroll
-                 for (int lane = 0; lane < kLanes; ++lane)
-                   found[lane] =
-                       Reducer::code(states.at[lane / Reducer::kPerWord], lane % Reducer::kPerWord);
-                 const auto store = [&]<class Index>(Index) {
+    for (int lane = 0; lane < kLanes; ++lane)
+      found[lane] = Reducer::code(states.at[lane / Reducer::kPerWord], lane % Reducer::kPerWord);
+    const auto store = [&]<class Index>(Index) {
 #pragma unroll
-                   for (int lane = 0; lane < kLanes; ++lane)
-                     *in_lane(reinterpret_cast<Index*>(first), pitch, lane) =
-                         static_cast<Index>(found[lane]);
-                 };
-                 if (tiling.index.bytes == 1) return store(uint8_t{});
-                 if (tiling.index.bytes == 2) return store(uint16_t{});
-                 const Extent place = place_at(tiling.passes[2].places, number);
-                 uint32_t start = 0;
+      for (int lane = 0; lane < kLanes; ++lane)
+        *in_lane(reinterpret_cast<Index*>(first), pitch, lane) = static_cast<Index>(found[lane]);
+    };
+    if (form.bytes == 1) return store(uint8_t{});
+    if (form.bytes == 2) return store(uint16_t{});
+    const Extent window = walk.window_of(number);
+    uint32_t start = 0;
 #pragma unroll
-                 for (int a = 0; a < kSpatialAxes; ++a)
-                   start += tiling.rules[a].start_of(tile.origin[a + 1] + place[a + 1]) *
-                            tiling.index.per_cell[a];
+    for (int a = 0; a < kSpatialAxes; ++a)
+      start += plan.rules[a].start_of(window[a + 1]) * form.per_cell[a];
 #pragma unroll
-                 for (int lane = 0; lane < kLanes; ++lane, start += cells_per_lane) {
-                   const uint32_t code = found[lane];
-                   found[lane] = start + code * tiling.index.step[2] +
-                                 code / tiling.index.codes_after[1] * tiling.index.step[1] +
-                                 code / tiling.index.codes_after[0] * tiling.index.step[0];
-                 }
-                 tiling.index.bytes == 4 ? store(uint32_t{}) : store(uint64_t{});
-               });
-}
-
-template <class Reducer>
-__global__ void __launch_bounds__(kMostAxiswiseThreads)
-    select_axiswise(const __grid_constant__ AxiswiseTiling tiling, const IntegerOrder order,
-                    const ForwardOperands data) {
-  Reducer reducer{};
-  reducer.arguments.order = order;
-  in_tile<Reducer>(tiling, data.x, [&](const LaneTile& tile, const char* box) {
-    if constexpr (Reducer::kHasCodes) {
-      find_values_and_indices(tiling, tile, reducer, box, data);
-    } else {
-      const Results<Reducer> values(tiling, tile, data.y);
-      reduce_tiles(tiling, tile, reducer, box,
-                   [&](int /*number*/, uint32_t offset, const LaneStates<Reducer>& states) {
-                     values.store(offset, [&](int w) { return reducer.value(states.at[w]); });
-                   });
+    for (int lane = 0; lane < kLanes; ++lane, start += targets.index_pitch) {
+      const uint32_t code = found[lane];
+      found[lane] = start + code * form.step[2] + code / form.codes_after[1] * form.step[1] +
+                    code / form.codes_after[0] * form.step[0];
     }
+    form.bytes == 4 ? store(uint32_t{}) : store(uint64_t{});
   });
 }
 
+template <class Reducer, class Walk>
+__global__ void __launch_bounds__(Walk::kResidentThreads)
+    select_in_lanes(const __grid_constant__ typename Walk::Plan plan, const IntegerOrder order,
+                    const ForwardOperands data) {
+  if (Walk::is_idle(plan)) return;
+  Reducer reducer{};
+  reducer.arguments.order = order;
+  const Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
+  if constexpr (Reducer::kHasCodes) {
+    find_values_and_indices(plan, walk, reducer, data);
+  } else {
+    const Results<Reducer> values(walk.targets(), data.y);
+    walk.reduce(reducer, [&](int /*number*/, uint32_t offset, const LaneStates<Reducer>& states) {
+      values.store(offset, [&](int w) { return reducer.value(states.at[w]); });
+    });
+  }
+}
+
 template <class T, bool kLeast>
-std::optional<Launch> prepare_extremes(const PoolProblem& problem, pyops_device device) {
+std::optional<Launch> prepare_extremes(const PoolProblem& problem, pyops_device device,
+                                       IndexOrder order) {
   const auto with = [&]<class Reducer>(Reducer) {
-    return prepare_passes<Reducer>(select_axiswise<Reducer>, order_of(problem), problem, device);
+    return prepare_walk<Reducer>(select_in_lanes<Reducer, DirectWalk<Reducer>>,
+                                 select_in_lanes<Reducer, TileWalk<Reducer>>, order_of(problem),
+                                 problem, device, order);
   };
   const bool has_index = problem.index_bytes > 0;
   if constexpr (kIsHalf<T>) {
@@ -88,13 +84,15 @@ std::optional<Launch> prepare_extremes(const PoolProblem& problem, pyops_device 
 
 }  // namespace
 
-std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device) {
+std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device,
+                                                IndexOrder order) {
   return visit_summable(problem.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
     if constexpr (!std::is_integral_v<T>) {
-      if (problem.reduction == Reduction::kMin) return prepare_extremes<T, true>(problem, device);
+      if (problem.reduction == Reduction::kMin)
+        return prepare_extremes<T, true>(problem, device, order);
     }
-    return prepare_extremes<T, false>(problem, device);
+    return prepare_extremes<T, false>(problem, device, order);
   });
 }
 

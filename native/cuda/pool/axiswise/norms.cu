@@ -1,5 +1,5 @@
-// L2 norms, one axis at a time.
-#include "cuda/pool/axiswise/forward.cuh"
+// L1 and L2 norms, in lanes.
+#include "cuda/pool/axiswise/walks.cuh"
 #include "cuda/pool/norm_reducers.cuh"
 
 namespace pyops::cuda {
@@ -7,75 +7,94 @@ namespace {
 
 // Squares are rounded up, so a sum is zero only if all its elements are.
 template <class T>
-struct RoundedSquares : Summing<T, Sum<T>> {
+struct RoundedPowers : Summing<T, Sum<T>> {
   using Real = Sum<T>;
+  static constexpr bool kIsDouble = std::is_same_v<T, double>;
+  // Whether a square can leave a Real's range.
+  static constexpr bool kHasRange = !std::is_same_v<T, __half>;
+  // A smaller sum may have lost digits in subnormal squares.
+  static constexpr Real kLeast = kIsDouble ? 0x1p-960 : 0x1p-96;
+  static constexpr Real kLargest = std::numeric_limits<Real>::max();
+  // Scales that bring sums from beyond those limits well within them.
+  static constexpr Real kShrink = kIsDouble ? 0x1p-600 : 0x1p-80;
+  static constexpr Real kGrow = kIsDouble ? 0x1p600 : 0x1p108;
 
   __device__ Real lift(T word, int /*code*/) const {
-    const auto x = static_cast<Real>(word);
-    if constexpr (std::is_same_v<T, double>) {
-      return __dmul_ru(x, x);
+    const Real size = std::fabs(static_cast<Real>(word)) * (kHasRange ? scale : 1);
+    const Real factor = squares ? size : 1;
+    if constexpr (kIsDouble) {
+      return __dmul_ru(size, factor);
     } else {
-      return kHasRange ? __fmul_ru(x, x) : x * x;
+      return kHasRange ? __fmul_ru(size, factor) : size * factor;
     }
   }
 
-  static __device__ T value(Real sum) {
-    if constexpr (std::is_same_v<T, double>) {
+  static __device__ bool is_spoiled(Real sum) {
+    return (sum > 0 && sum < kLeast) || sum > kLargest;
+  }
+
+  // Zero or infinite if the sum is spoiled.
+  static __device__ Real root_of(Real sum) {
+    if (kHasRange && sum < kLeast) return 0;
+    if constexpr (kIsDouble) {
       return std::sqrt(sum);
     } else {
-      return LowPowers<T, float>{}.value(sum);
+      return LowPowers<float, float>{}.value(sum);
     }
   }
 
-  // Whether its squares may have overflowed, or lost digits as subnormal numbers.
-  static __device__ bool is_spoiled(Real sum) {
-    constexpr Real kLeast = std::is_same_v<T, double> ? 0x1p-960 : 0x1p-96;
-    return kHasRange && ((sum > 0 && sum < kLeast) || sum > std::numeric_limits<Real>::max());
+  // `first`, unless it was spoiled in the way that this scale mends.
+  __device__ T rescued(T first, Real sum) const {
+    const auto known = static_cast<Real>(first);
+    const Real root = root_of(sum);
+    if (scale == kGrow) return known == 0 ? static_cast<T>(root * (1 / kGrow)) : first;
+    // Rounding up must not lift a norm past the largest number.
+    const Real most = kLargest * kShrink;
+    const bool is_rounding =
+        root > most && root <= most * (1 + 2 * std::numeric_limits<Real>::epsilon());
+    return known > kLargest ? static_cast<T>((is_rounding ? most : root) * (1 / kShrink)) : first;
   }
 
- private:
-  static constexpr bool kHasRange = !std::is_same_v<T, __half>;  // as wide as a Real's
+  bool squares;
+  Real scale = 1;
 };
 
-template <class Stored>
-__device__ __noinline__ void repair_norm(const PoolProblem& problem, const ForwardOperands& data,
-                                         int64_t position) {
-  const OutputPlace place(problem, position);
-  static_cast<Stored*>(data.y)[position] =
-      lp_norm_of(problem, static_cast<const Stored*>(data.x) + place.plane, place.window);
-}
-
-template <class Stored, class Reducer = RoundedSquares<Native<Stored>>>
-__global__ void __launch_bounds__(kMostAxiswiseThreads)
-    norm_axiswise(const __grid_constant__ AxiswiseTiling tiling,
-                  const __grid_constant__ PoolProblem problem,
-                  const __grid_constant__ ForwardOperands data) {
-  using Sums = LaneStates<Reducer>;
-  in_tile<Reducer>(tiling, data.x, [&](const LaneTile& tile, const char* box) {
-    const Results<Reducer> norms(tiling, tile, data.y);
-    reduce_tiles(tiling, tile, Reducer{}, box,
-                 [&](int /*number*/, uint32_t offset, const Sums& sums) {
-                   norms.store(offset, [&](int w) { return Reducer::value(sums.at[w]); });
-                   bool is_any_spoiled = false;
+// If a sum of squares is spoiled, the walk goes twice more, with smaller and with larger elements.
+template <class Reducer, class Walk>
+__global__ void __launch_bounds__(Walk::kResidentThreads)
+    norm_in_lanes(const __grid_constant__ typename Walk::Plan plan, const bool squares,
+                  const ForwardOperands data) {
+  using T = typename Reducer::Element;
+  if (Walk::is_idle(plan)) return;
+  Reducer reducer{{}, squares};
+  const Walk walk(plan, static_cast<const T*>(data.x));
+  const Results<Reducer> norms(walk.targets(), data.y);
+  bool is_spoiled = false;
+#pragma unroll 1
+  while (true) {
+    walk.reduce(reducer, [&](int /*number*/, uint32_t offset, const LaneStates<Reducer>& sums) {
+      if (!squares) return norms.store(offset, [&](int w) { return static_cast<T>(sums.at[w]); });
+      if (Reducer::kHasRange && reducer.scale != 1) {
+        return norms.store(
+            offset, [&](int w) { return reducer.rescued(norms.stored(offset, w), sums.at[w]); });
+      }
+      norms.store(offset, [&](int w) { return static_cast<T>(Reducer::root_of(sums.at[w])); });
 #pragma unroll
-                   for (const auto sum : sums.at) is_any_spoiled |= Reducer::is_spoiled(sum);
-                   if (!is_any_spoiled) return;
-#pragma unroll
-                   for (int w = 0; w < Sums::kWords; ++w) {
-                     const int64_t lane = int64_t{tile.spacing * tiling.groups.target_pitch} * w;
-                     if (Reducer::is_spoiled(sums.at[w]))
-                       repair_norm<Stored>(problem, data, tile.target + offset + lane);
-                   }
-                 });
-  });
+      for (const auto sum : sums.at) is_spoiled |= Reducer::is_spoiled(sum);
+    });
+    if (!Reducer::kHasRange || reducer.scale == Reducer::kGrow || !Walk::is_any(is_spoiled)) return;
+    reducer.scale = reducer.scale == 1 ? Reducer::kShrink : Reducer::kGrow;
+  }
 }
 
 }  // namespace
 
 std::optional<Launch> prepare_axiswise_norms(const PoolProblem& problem, pyops_device device) {
   return visit_float(problem.dtype, [&]<class Stored>(Stored) {
-    return prepare_passes<RoundedSquares<Native<Stored>>>(norm_axiswise<Stored>, problem, problem,
-                                                          device);
+    using Reducer = RoundedPowers<Native<Stored>>;
+    return prepare_walk<Reducer>(norm_in_lanes<Reducer, DirectWalk<Reducer>>,
+                                 norm_in_lanes<Reducer, TileWalk<Reducer>>, problem.p == 2, problem,
+                                 device);
   });
 }
 

@@ -1,18 +1,10 @@
 // A block's passes over its tiles: see tiling.h.
 #pragma once
 
-#include "cuda/pool/axiswise/axiswise.h"
+#include "cuda/pool/axiswise/lanes.cuh"
 #include "cuda/pool/axiswise/tile.cuh"
 
 namespace pyops::cuda {
-
-// CUDA's 16-bit floats are not trivially copyable, as bit_cast demands.
-template <class To, class From>
-__device__ __forceinline__ To with_bits_of(const From& from) {
-  To to;
-  memcpy(static_cast<void*>(&to), &from, sizeof to);
-  return to;
-}
 
 // Keeps a parameter in a register, by adding a zero that the assembler can't see. It would
 // otherwise spend an instruction on fetching it for each use.
@@ -24,10 +16,6 @@ __device__ __forceinline__ Int held(Int parameter) {
 __device__ __forceinline__ PlaceDivisor held(PlaceDivisor divisor) {
   divisor.multiplier = held(divisor.multiplier);
   return divisor;
-}
-
-__device__ __forceinline__ int operator/(int number, PlaceDivisor divisor) {
-  return static_cast<int>(__umulhi(number * kChunkBytes, divisor.multiplier));
 }
 
 __device__ __forceinline__ Extent place_at(const Places& places, int number) {
@@ -42,39 +30,24 @@ __device__ __forceinline__ Extent place_at(const Places& places, int number) {
   return place;
 }
 
-template <class T>
-__device__ __forceinline__ T* in_lane(T* first, uint32_t pitch_in_bytes, int lane) {
-  return settled_global(
-      reinterpret_cast<T*>(reinterpret_cast<uintptr_t>(first) + uint64_t{pitch_in_bytes} * lane));
+template <class States>
+__device__ __forceinline__ States load_place(int offset, int chunk_pitch) {
+  Pack<uint4, States::kChunks> chunks;
+#pragma unroll
+  for (int c = 0; c < States::kChunks; ++c)
+    chunks.at[c] = *shared_at<uint4>(offset + c * chunk_pitch);
+  return with_bits_of<States>(chunks);
 }
 
-// What a place holds.
-template <class Reducer>
-struct LaneStates {
-  using State = typename Reducer::State;
-  // More lanes share a place's set-up, but fewer leave room for more places, and so less halo.
-  static constexpr bool kIsShort = Reducer::kPerWord == 2 && sizeof(typename Reducer::Element) == 2;
-  static constexpr int kWords = kIsShort ? 4 : 2 * kChunkBytes / sizeof(State);
-  static constexpr int kChunks = kWords * sizeof(State) / kChunkBytes;
-  static constexpr LaneForm kForm{kWords * Reducer::kPerWord, kChunks * kChunkBytes};
-
-  static __device__ __forceinline__ LaneStates load(int offset, int chunk_pitch) {
-    Pack<uint4, kChunks> chunks;
+template <class States>
+__device__ __forceinline__ void store_place(const AxisPass& pass, int number,
+                                            const States& states) {
+  const auto chunks = with_bits_of<Pack<uint4, States::kChunks>>(states);
 #pragma unroll
-    for (int c = 0; c < kChunks; ++c) chunks.at[c] = *shared_at<uint4>(offset + c * chunk_pitch);
-    return with_bits_of<LaneStates>(chunks);
-  }
-
-  __device__ __forceinline__ void store(const AxisPass& pass, int number) const {
-    const auto chunks = with_bits_of<Pack<uint4, kChunks>>(*this);
-#pragma unroll
-    for (int c = 0; c < kChunks; ++c)
-      *shared_at<uint4>(pass.target + number * kChunkBytes + c * pass.target_chunk_pitch) =
-          chunks.at[c];
-  }
-
-  State at[kWords];
-};
+  for (int c = 0; c < States::kChunks; ++c)
+    *shared_at<uint4>(pass.target + number * kChunkBytes + c * pass.target_chunk_pitch) =
+        chunks.at[c];
+}
 
 template <class Visit>
 __device__ __forceinline__ void for_each_place(const AxisPass& pass, const Visit& visit) {
@@ -178,9 +151,9 @@ __device__ __forceinline__ void run_pass(const AxiswiseTiling& tiling, const Lan
   const int source_length = held(pass.source_length);
   const int source = kAxis == 2 ? int{sizeof(LaneTile)} : held(pass.source);
   const int chunk_pitch = States::kChunks > 1 ? held(pass.source_chunk_pitch) : 0;
-  const int codes_per_tap = kAxis == kSpatialAxes ? 1 : pass.codes_per_tap;
+  const int codes_per_tap = pass.codes_per_tap;
   const auto read = [&](int offset, int code) {
-    States states = States::load(offset, chunk_pitch);
+    States states = load_place<States>(offset, chunk_pitch);
     if constexpr (Reducer::kHasCodes) {
 #pragma unroll
       for (auto& state : states.at) state = Reducer::moved(state, code);
@@ -218,8 +191,9 @@ __device__ __forceinline__ void run_later_passes(const AxiswiseTiling& tiling, c
                                                  const Write& write) {
   using States = LaneStates<Reducer>;
   if (const AxisPass& middle = tiling.passes[1]; middle.places.count > 0) {
-    run_pass<Reducer, kSpreads, 2>(
-        tiling, tile, [&](int number, const States& states) { states.store(middle, number); });
+    run_pass<Reducer, kSpreads, 2>(tiling, tile, [&](int number, const States& states) {
+      store_place(middle, number, states);
+    });
   }
   const Offsets offsets(tiling.passes[2].places);
   run_pass<Reducer, kSpreads, 3>(tiling, tile, [&](int number, const States& states) {

@@ -7,9 +7,9 @@
 
 namespace pyops::cuda {
 
-AxiswiseShapes::AxiswiseShapes(const PoolProblem& problem, SmallProblem small, bool spreads,
-                               LaneForm form)
-    : spreads(spreads), form(form), bytes(bytes_of(problem.dtype)) {
+AxiswiseShapes::AxiswiseShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
+                               double channel_handicap)
+    : LaneJob(job), bytes(bytes_of(problem.dtype)) {
   for (int a = 0; a < kSpatialAxes; ++a) small.axis[a].adaptive = problem.axis[a].adaptive;
   // A plane's slower axis goes to the first pass, which would otherwise only copy.
   if (const SmallAxis& first = small.axis[0];
@@ -18,13 +18,12 @@ AxiswiseShapes::AxiswiseShapes(const PoolProblem& problem, SmallProblem small, b
   source = spreads ? small.output() : small.input();
   target = spreads ? small.input() : small.output();
   for (int a = 0; a < kSpatialAxes; ++a) rules[a] = AxisRule(small.axis[a], spreads);
-  choose_lane_axis();
+  choose_lane_axis(channel_handicap);
 }
 
 // The one on which the fewest lanes repeat the work of others.
-void AxiswiseShapes::choose_lane_axis() {
-  // Lanes on channels leave a tile the most room on the axes that have halos.
-  const std::array<double, kBoxAxes> kHandicaps{1, 1.05, 1.05, 1.05, 1.0 / 3};
+void AxiswiseShapes::choose_lane_axis(double channel_handicap) {
+  const std::array<double, kBoxAxes> handicaps{1, 1.05, 1.05, 1.05, channel_handicap};
   const Strides source_strides = dense_strides(source);
   const Strides target_strides = dense_strides(target);
   double least = INFINITY;
@@ -38,12 +37,13 @@ void AxiswiseShapes::choose_lane_axis() {
         static_cast<double>(round_up<int64_t>(count, span) + (target[b] - count) * form.lanes);
     // A lane's runs must be long enough for a warp.
     const double run = static_cast<double>(target_strides[b]) * target[b] * bytes / form.lanes;
-    const double waste = lanes / target[b] * (1 + kSectorBytes / run) * kHandicaps[b];
+    const double cost = lanes / target[b] * (1 + kSectorBytes / run) * handicaps[b];
     // The distance between lanes has 32 bits.
     const auto step =
         static_cast<double>(greater(source_strides[b], target_strides[b])) * stride_at(b);
-    if (step * sizeof(int64_t) < UINT32_MAX && waste < least) {
-      least = waste;
+    if (step * sizeof(int64_t) < UINT32_MAX && cost < least) {
+      least = cost;
+      waste = cost / handicaps[b];
       lane_axis = b;
       grouped = alike;
     }

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "cuda/pool/axiswise/rule.h"
+#include "cuda/pool/index_order.h"
 
 namespace pyops::cuda {
 
@@ -11,11 +12,18 @@ struct LaneForm {
   int bytes;
 };
 
+struct LaneJob {
+  LaneForm form;
+  bool spreads = false;  // the results are cells, as of the average's gradient
+  IndexOrder order = IndexOrder::kRowMajor;
+};
+
 constexpr bool is_spatial(int b) { return b != kOuterAxis && b != kInnerAxis; }
 
 // Axes are numbered as in a box.
-struct AxiswiseShapes {
-  AxiswiseShapes(const PoolProblem& problem, SmallProblem small, bool spreads, LaneForm form);
+struct AxiswiseShapes : LaneJob {
+  AxiswiseShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
+                 double channel_handicap);
 
   [[nodiscard]] const SmallAxis& axis_at(int b) const { return rules[b - 1].axis; }
   // The source's steps for one of the target's, or the other way round if it spreads.
@@ -27,17 +35,16 @@ struct AxiswiseShapes {
   // Of each pass's results. Zeros for a pass that is left out.
   [[nodiscard]] std::array<Extent, kSpatialAxes> results_of(const Extent& tile) const;
 
-  bool spreads;
-  LaneForm form;
   int bytes;  // of an element
   Extent source;
   Extent target;
   std::array<AxisRule, kSpatialAxes> rules;
   int lane_axis = kInnerAxis;
-  Range<int> grouped{0, 0};  // the results along that axis whose tiles go in groups
+  Range<int> grouped{0, 0};  // the results along that axis that lanes share out
+  double waste = 1;          // the lanes' work over the results'
 
  private:
-  void choose_lane_axis();
+  void choose_lane_axis(double channel_handicap);
 };
 
 struct ChosenTile {

@@ -3,29 +3,13 @@
 #include <algorithm>
 #include <utility>
 
+#include "cuda/pool/axiswise/choice.h"
+
 namespace pyops::cuda {
 namespace {
 
-int codes_per_tap(const AxiswiseShapes& shapes, int b) {
-  return b == kSpatialAxes ? 1 : shapes.axis_at(b + 1).kernel * codes_per_tap(shapes, b + 1);
-}
-
-IndexForm index_form(const AxiswiseShapes& shapes, int bytes) {
-  IndexForm form{};
-  form.bytes = bytes;
-  form.codes_after = {PlaceDivisor(codes_per_tap(shapes, 1)),
-                      PlaceDivisor(codes_per_tap(shapes, 2))};
-  uint32_t cells = 1;
-  uint32_t passed = 0;
-  for (int a = kSpatialAxes - 1; a >= 0; --a) {
-    const SmallAxis& axis = shapes.rules[a].axis;
-    form.per_cell[a] = cells;
-    form.step[a] = cells * axis.dilation - passed;
-    passed = cells * axis.dilation * axis.kernel;
-    cells *= axis.input;
-  }
-  return form;
-}
+// Lanes on channels leave a tile the most room on the axes that have halos.
+constexpr double kChannelHandicap = 1.0 / 3;
 
 // False if the lanes are too far apart.
 bool plan_groups(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
@@ -39,16 +23,9 @@ bool plan_groups(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
   groups.count = ceil_div(end - begin, groups.span);
   tiling.tiles[b] =
       FastDivisor(groups.lone_before + groups.count + ceil_div(shapes.target[b] - end, size));
-  const int64_t step =
-      shapes.spreads ? size / shapes.stride_at(b) : int64_t{size} * shapes.stride_at(b);
-  const int64_t source_pitch = step * tiling.source_stride[b] * shapes.bytes;
-  const int64_t target_pitch = size * tiling.target_stride[b];
-  groups.source_pitch = static_cast<uint32_t>(source_pitch);
-  groups.target_pitch = static_cast<uint32_t>(target_pitch);
-  if (is_spatial(b))
-    groups.index_pitch = static_cast<uint32_t>(step) * tiling.index.per_cell[b - 1];
-  return greater(source_pitch, target_pitch * greater(shapes.bytes, tiling.index.bytes)) <=
-         UINT32_MAX;
+  const std::optional<LanePitch> pitch = tiling.pitch_of(shapes, size);
+  groups.pitch = pitch.value_or(LanePitch{});
+  return pitch.has_value();
 }
 
 // False if a tile spans too much of an array for 32-bit offsets.
@@ -73,7 +50,7 @@ bool plan_passes(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
         a == 0 ? slice_pitch : static_cast<int>(dense_strides(results[a])[a + 1]) * kChunkBytes;
     pass.tap_pitch =
         static_cast<int>(static_cast<uint32_t>(shapes.rules[a].tap_step) * pass.item_pitch);
-    pass.codes_per_tap = codes_per_tap(shapes, a + 1);
+    pass.codes_per_tap = tiling.index.per_tap[a];
     if (previous != nullptr) {
       pass.source = previous->target;
       pass.source_chunk_pitch = previous->target_chunk_pitch;
@@ -108,25 +85,18 @@ void plan_prefetches(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
   if (lines.runs <= kWarp) tiling.prefetched = lines;
 }
 
-bool has_small_numbers(const PoolProblem& problem) {
-  const auto overflows = [](const Axis& axis) {
-    return axis.adaptive ? (axis.input + 1) * (axis.output + 1) > INT32_MAX
-                         : axis.stride * axis.dilation > kMostPlaces;
-  };
-  return std::ranges::none_of(problem.axis, overflows) && problem.tap_count() <= kMostPlaces &&
-         (problem.index_bytes == 0 || problem.input_plane() <= INT32_MAX);
-}
-
 }  // namespace
 
-std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, bool spreads, LaneForm form,
+std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, const LaneJob& job,
                                             const DeviceLimits& limits) {
-  const std::optional<SmallProblem> small = narrowed(problem);
-  if (!small || !has_small_numbers(problem)) return std::nullopt;
-  const AxiswiseShapes shapes(problem, *small, spreads, form);
+  const std::optional<SmallProblem> small = narrowed_for_lanes(problem);
+  if (!small) return std::nullopt;
+  const AxiswiseShapes shapes(problem, *small, job, kChannelHandicap);
+  if (!job.spreads && !suits_tile_walk(problem, shapes)) return std::nullopt;
   const std::optional<ChosenTile> chosen = choose_tile(shapes, limits);
   if (!chosen) return std::nullopt;
   AxiswiseTiling tiling{};
+  static_cast<LanePlan&>(tiling) = LanePlan(problem, shapes);
   tiling.tile = chosen->tile;
   tiling.threads = chosen->threads;
   const Extent box = shapes.box_of(tiling.tile);
@@ -135,14 +105,6 @@ std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, bool spr
     tiling.last_tile[b] = shapes.target[b] - tiling.tile[b];
     tiling.last_box[b] = shapes.source[b] - box[b];
   }
-  tiling.source_stride = dense_strides(shapes.source);
-  tiling.target_stride = dense_strides(shapes.target);
-  tiling.rules = shapes.rules;
-  tiling.is_plain = std::ranges::all_of(shapes.rules, &AxisRule::is_plain);
-  tiling.count_include_pad = problem.count_include_pad;
-  if (std::ranges::all_of(shapes.rules, &AxisRule::is_uniform))
-    tiling.uniform_terms = static_cast<int>(problem.tap_count());
-  tiling.index = index_form(shapes, problem.index_bytes);
   if (!plan_groups(shapes, tiling) || !plan_passes(shapes, tiling)) return std::nullopt;
   plan_prefetches(shapes, tiling);
   tiling.blocks = 1;

@@ -5,19 +5,16 @@
 // tile's: the first reads the array along the slowest axis, the others read shared memory, and the
 // last writes the results. The average's gradient is the same with windows and cells exchanged.
 //
-// A block takes several tiles at once, one in each lane, which lie side by side where their windows
-// are alike. A place in shared memory holds all lanes, so one thread finds its taps once for all of
-// them and moves them in whole chunks, whatever the array's widths and address. Every tile and box
-// is whole: the last along an axis overlaps the one before.
+// A block takes a tile in each lane (see lanes.h). A place in shared memory holds all lanes, so
+// they move in whole chunks. Every tile and box is whole: the last along an axis overlaps the one
+// before.
 #pragma once
 
+#include "cuda/pool/axiswise/lanes.h"
 #include "cuda/pool/axiswise/places.h"
-#include "cuda/pool/axiswise/shapes.h"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
-
-inline constexpr int kMostAxiswiseThreads = 1024;
 
 // Its source differs from its results only in the length of one axis.
 struct AxisPass {
@@ -42,34 +39,7 @@ struct LaneGroups {
   int lone_before;
   int count;
   Range<int> results;  // that go in groups
-  // From one lane to the next: in bytes, in elements and in a plane index.
-  uint32_t source_pitch;
-  uint32_t target_pitch;
-  uint32_t index_pitch;
-};
-
-// A code counts row-major in a window's taps.
-struct IndexForm {
-  int bytes;
-  std::array<uint32_t, kSpatialAxes> per_cell;
-  // A tap's distance from the first is the dot product of the steps and the whole slices, rows and
-  // taps before it. They may wrap.
-  std::array<PlaceDivisor, 2> codes_after;
-  std::array<uint32_t, kSpatialAxes> step;
-};
-
-// The evenly spaced windows of a plain axis, cut to [0, end).
-struct alignas(kChunkBytes) Spans {
-  [[nodiscard]] PYOPS_HD Taps at(int window) const {
-    const int from = start + window * stride;
-    const int first = greater(from, 0);
-    return {first, lesser(from + kernel, end) - first, first - from};
-  }
-
-  int start;
-  int stride;
-  int kernel;
-  int end;
+  LanePitch pitch;
 };
 
 // The tile of a block's first lane. One thread finds it, since that takes as long as several
@@ -88,29 +58,19 @@ struct LaneTile {
   uint32_t spacing;
 };
 
-struct AxiswiseTiling {
+struct AxiswiseTiling : LanePlan {
   std::array<FastDivisor, kBoxAxes> tiles;
   Extent tile;
   Extent last_tile;  // its origin
   Extent last_box;
   LaneGroups groups;
-  Strides source_stride;
-  Strides target_stride;
   Extent boxes;          // of all lanes together
   BoxLayout prefetched;  // those, in cache lines; no runs where that doesn't pay
-  std::array<AxisRule, kSpatialAxes> rules;
   std::array<AxisPass, kSpatialAxes> passes;
-  bool is_plain;  // every rule
-  bool count_include_pad;
-  int uniform_terms;  // of every average, or 0 if they differ
-  IndexForm index;
-  int threads;
-  int shared_bytes;
-  int64_t blocks;
 };
 
-// If it `spreads`, the results are cells. Nothing if no tile fits.
-std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, bool spreads, LaneForm form,
+// Nothing if no tile fits.
+std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, const LaneJob& job,
                                             const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

@@ -2,6 +2,7 @@
 
 #include "cuda/pool/columns/forward.cuh"
 #include "cuda/pool/tiled.h"
+#include "cuda/pool/wide.h"
 
 namespace pyops::cuda {
 namespace {
@@ -17,20 +18,30 @@ ForwardKernels kernels_of(const MarchedProblem& problem) {
   if (original.reduction == Reduction::kAverage) {
     return is_float ? average_kernels(problem) : integer_average_kernels(problem);
   }
-  if (original.reduction == Reduction::kMin && is_float) return min_kernels(problem);
+  if (original.reduction == Reduction::kMin && is_float)
+    return original.index_bytes > 0 ? ForwardKernels{} : min_kernels(problem);
   return original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
 }
 
 }  // namespace
 
-bool has_sliding_kernel(const PoolProblem& original) {
+bool suits_columns(const PoolProblem& original) {
+  // With less, staging a tile costs more than the taps that it saves.
+  constexpr double kLeastStagedOverlap = 4;
   const std::optional<SmallProblem> small = narrowed(original);
   if (!small || original.adaptive()) return false;
   const MarchedProblem problem(original, *small, /*gathers=*/false);
-  return problem.shape != kAnyWindow &&
-         std::ranges::any_of(kernels_of(problem), [](const ForwardKernel& kernel) {
-           return kernel.form.lane_axis == LaneAxis::kRow;
-         });
+  if (problem.shape == kAnyWindow) return false;
+  const ForwardKernels kernels = kernels_of(problem);
+  const auto is_in_rows = [](const ForwardKernel& kernel) {
+    return kernel.form.lane_axis == LaneAxis::kRow;
+  };
+  const auto reads_vectors = [&](const ForwardKernel& kernel) {
+    return kernel.form.lanes > 1 && suits(kernel.form, problem);
+  };
+  return std::ranges::any_of(kernels, is_in_rows) &&
+         (std::ranges::any_of(kernels, reads_vectors) ||
+          (original.selects() && overlap_of(original) >= kLeastStagedOverlap));
 }
 
 Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
@@ -44,7 +55,7 @@ Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
     return Refusal{"the window is too large to sum in float32"};
   }
   const ForwardKernels kernels = kernels_of(problem);
-  if (kernels.empty()) return Refusal{"p is too far from 1 for float32"};
+  if (kernels.empty()) return Refusal{"no tiling suits this window, dtype and p"};
   const ColumnChoice choice(kernels, problem, limits_of(device));
   if (!choice.takes_any_address()) return Refusal{"no tile of these windows fits in shared memory"};
   allow_shared_bytes(choice.last().kernel.function, choice.last().tiling.shared_bytes, device);

@@ -79,39 +79,43 @@ ForwardKernel kernel_with() {
 // `Single` takes one element a word. `Packed` may take more, and kWords of them make a vector.
 template <class Single, class Packed, int kWords, int kShape, class InRows = Single>
 ForwardKernels usual_kernels() {
-  ForwardKernels kernels{kernel_with<ChannelLanes<Packed, kWords, kShape>>()};
-  if constexpr (kShape != kAnyWindow) {
+  constexpr bool kHalvesBytes =
+      sizeof(typename Single::Element) == 1 && kWindowShapes[kShape].kernel == 2;
+  // Lanes are faster on these.
+  if constexpr (kShape == kAnyWindow || kHalvesBytes) {
+    return {};
+  } else {
     constexpr int kFitting = kPerChunk<typename Single::Element> / kWindowShapes[kShape].stride;
     constexpr int kMost = sizeof(typename Single::Element) == 1 ? 8 : 4;
-    kernels.push_back(kernel_with<RowLanes<InRows, lesser(kFitting, kMost), kShape>>());
+    return {kernel_with<ChannelLanes<Packed, kWords, kShape>>(),
+            kernel_with<RowLanes<InRows, lesser(kFitting, kMost), kShape>>(),
+            kernel_with<ChannelLanes<Single, 1, kShape>>()};
   }
-  kernels.push_back(kernel_with<ChannelLanes<Single, 1, kShape>>());
-  return kernels;
 }
 
 // For a reducer with one element a word.
-template <class Reducer, int kShape = kAnyWindow>
+template <class Reducer, int kShape>
 ForwardKernels plain_kernels() {
   return usual_kernels<Reducer, Reducer, lesser(kPerChunk<typename Reducer::Element>, 4), kShape>();
 }
 
 template <class T, bool kLeast>
 ForwardKernels extreme_kernels(int shape) {
-  return visit_shape < sizeof(T) <= 2 || std::is_same_v < T,
-         float >> (shape, [](auto known) {
-           constexpr int kShape = decltype(known)::value;
-           if constexpr (kIsHalf<T>) {
-             return usual_kernels<HalfMax<T, T, kLeast>,
-                                  HalfMax<T, typename HalfPairs<T>::Pair, kLeast>, 4, kShape>();
-           } else {
-             return plain_kernels<Max<T, kLeast>, kShape>();
-           }
-         });
+  constexpr bool kIsUsual = sizeof(T) <= 2 || std::is_same_v<T, float>;
+  return visit_shape<kIsUsual>(shape, [](auto known) {
+    constexpr int kShape = decltype(known)::value;
+    if constexpr (kIsHalf<T>) {
+      return usual_kernels<HalfMax<T, T, kLeast>, HalfMax<T, typename HalfPairs<T>::Pair, kLeast>,
+                           4, kShape>();
+    } else {
+      return plain_kernels<Max<T, kLeast>, kShape>();
+    }
+  });
 }
 
-// Each is a file of its own, so that they compile side by side.
+// None for unusual windows and types. Each is a file of its own, so that they compile side by side.
 ForwardKernels max_kernels(const MarchedProblem& problem);
-ForwardKernels min_kernels(const MarchedProblem& problem);  // of floats
+ForwardKernels min_kernels(const MarchedProblem& problem);  // of floats, without an index
 ForwardKernels argmax_kernels(const MarchedProblem& problem);
 ForwardKernels average_kernels(const MarchedProblem& problem);
 ForwardKernels integer_average_kernels(const MarchedProblem& problem);

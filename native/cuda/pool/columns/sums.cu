@@ -4,7 +4,7 @@
 namespace pyops::cuda {
 
 ForwardKernels integer_average_kernels(const MarchedProblem& problem) {
-  return visit_unsigned(bytes_of(problem.original.dtype), [&]<class T>(T) {
+  return visit_unsigned(bytes_of(problem.original.dtype), [&]<class T>(T) -> ForwardKernels {
     if constexpr (sizeof(T) <= 2) {
       if (problem.original.tap_count() <= most_terms_of_short_average(sizeof(T))) {
         // Image pyramids halve and smooth; larger windows are rare.
@@ -15,7 +15,7 @@ ForwardKernels integer_average_kernels(const MarchedProblem& problem) {
         });
       }
     }
-    return plain_kernels<IntegerAverage<T>>();
+    return {};
   });
 }
 

@@ -44,18 +44,6 @@ bool is_regular(const SmallAxis& axis, const WindowShape& shape) {
          axis.input == int64_t{axis.output} * axis.stride;
 }
 
-bool suits(const ColumnForm& form, const MarchedProblem& problem) {
-  if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
-  const WindowShape& shape = kWindowShapes[problem.shape];
-  const SmallAxis& row = problem.marched.axis[2];
-  // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up
-  // for.
-  const bool writes_well = problem.gathers || problem.original.index_bytes < 8 ||
-                           int64_t{problem.marched.axis[1].output} * row.output >= 32;
-  return writes_well && problem.marched.inner == 1 && is_regular(row, shape) &&
-         row.output % form.lanes == 0;
-}
-
 // Whether a window's plane indices are within 2^32 of its first, if they are wanted.
 bool set_index_steps(ColumnTiling& tiling) {
   if (tiling.index_bytes < 4) return true;
@@ -296,6 +284,18 @@ bool MarchedProblem::is_regular() const {
     return cuda::is_regular(marched.axis[a], kWindowShapes[shape]);
   };
   return regular(0) && regular(2) && (!has_rows() || regular(1));
+}
+
+bool suits(const ColumnForm& form, const MarchedProblem& problem) {
+  if (form.lane_axis != LaneAxis::kRow) return problem.marched.inner % form.lanes == 0;
+  const WindowShape& shape = kWindowShapes[problem.shape];
+  const SmallAxis& row = problem.marched.axis[2];
+  // Several int64 indices a thread leave in half sectors, which only long runs of lanes make up
+  // for.
+  const bool writes_well = problem.gathers || problem.original.index_bytes < 8 ||
+                           int64_t{problem.marched.axis[1].output} * row.output >= 32;
+  return writes_well && problem.marched.inner == 1 && is_regular(row, shape) &&
+         row.output % form.lanes == 0;
 }
 
 std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,

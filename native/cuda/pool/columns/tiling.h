@@ -100,6 +100,8 @@ struct MarchedProblem {
   int shape = 0;  // the first of kWindowShapes that fits
 };
 
+bool suits(const ColumnForm& form, const MarchedProblem& problem);
+
 // Nothing if columns of this form don't suit the problem, or no tile fits.
 std::optional<ColumnTiling> tile_columns(const MarchedProblem& problem, const ColumnForm& form,
                                          const DeviceLimits& limits);

@@ -72,16 +72,12 @@ __device__ __forceinline__ void write_values_and_indices(const ColumnTiling& til
     }
     if (tiling.index_bytes == 1) {
       store_indices<uint8_t, kLanes>(data.index, position, code);
-    } else if (!Lanes::kKnown.slides() && tiling.index_bytes == 2) {
-      store_indices<uint16_t, kLanes>(data.index, position, code);
     } else {
       int64_t indices[kLanes];
 #pragma unroll
       for (int lane = 0; lane < kLanes; ++lane) {
         // Each step to the next row or slice of taps skips the cells between.
-        const uint32_t rows_before = Lanes::kKnown.slides()
-                                         ? code(lane) / greater(+Lanes::kKnown.kernel, 1)
-                                         : tiling.taps[1].divide(code(lane));
+        const uint32_t rows_before = code(lane) / Lanes::kKnown.kernel;
         const uint32_t slices_before = tiling.taps[0].divide(rows_before);
         const uint32_t offset = code(lane) * tiling.index_step[2] +
                                 rows_before * tiling.index_step[1] +

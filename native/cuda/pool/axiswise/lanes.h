@@ -1,0 +1,72 @@
+// A thread works on several results at once, one in each lane. Lanes lie evenly spaced along one
+// axis, where their windows are alike, so the thread finds its taps once for all of them, whatever
+// the array's widths and address. Near the ends of that axis all lanes do the same.
+#pragma once
+
+#include "cuda/pool/axiswise/shapes.h"
+
+namespace pyops::cuda {
+
+inline constexpr int kMostAxiswiseThreads = 1024;
+
+// From one lane to the next.
+struct LanePitch {
+  uint32_t source;  // in bytes
+  uint32_t target;  // in elements
+  uint32_t index;   // in a plane index
+};
+
+// A code counts a window's taps, in the order of the index.
+struct IndexForm {
+  // The first digit of a code is the slowest.
+  [[nodiscard]] int axis_of(int digit) const {
+    return is_reversed ? kSpatialAxes - 1 - digit : digit;
+  }
+
+  int bytes;
+  bool is_reversed;
+  std::array<uint32_t, kSpatialAxes> per_cell;
+  std::array<int, kSpatialAxes> per_tap;
+  // A tap's distance from the first is the dot product of the steps and the whole slices, rows and
+  // taps before it. They may wrap.
+  std::array<PlaceDivisor, 2> codes_after;
+  std::array<uint32_t, kSpatialAxes> step;
+};
+
+// The evenly spaced windows of a plain axis, cut to [0, end).
+struct alignas(kChunkBytes) Spans {
+  [[nodiscard]] PYOPS_HD Taps at(int window) const {
+    const int from = start + window * stride;
+    const int first = greater(from, 0);
+    return {first, lesser(from + kernel, end) - first, first - from};
+  }
+
+  int start;
+  int stride;
+  int kernel;
+  int end;
+};
+
+struct LanePlan {
+  LanePlan() = default;
+  LanePlan(const PoolProblem& problem, const AxiswiseShapes& shapes);
+
+  // Of lanes this many results apart. Nothing if that is too far for 32 bits.
+  [[nodiscard]] std::optional<LanePitch> pitch_of(const AxiswiseShapes& shapes, int results) const;
+
+  int threads = 0;
+  int shared_bytes = 0;
+  int64_t blocks = 0;
+  Strides source_stride{};
+  Strides target_stride{};
+  bool is_plain = false;  // every rule
+  bool count_include_pad = false;
+  int uniform_terms = 0;  // of every average, or 0 if they differ
+  std::array<AxisRule, kSpatialAxes> rules{};
+  IndexForm index{};
+};
+
+// Nothing if a coordinate or a code would overflow.
+std::optional<SmallProblem> narrowed_for_lanes(const PoolProblem& problem);
+
+}  // namespace pyops::cuda
