@@ -8,9 +8,11 @@ namespace pyops::cuda {
 namespace {
 
 constexpr int kThreads = 128;
+constexpr int kColumns = sizeof(uint32_t);
 // A warp reads a tile with one load, and has this many in flight.
 constexpr int kTileBatch = 8;
-constexpr int kMostWarps = 16;
+// Small blocks leave room for the picks to start early.
+constexpr int kMostWarps = 4;
 static_assert(kWarpSize * kFlagsPerLoad == MaskTiling::kTile);
 static_assert(MaskTiling::kLeastGroupTiles % kTileBatch == 0);
 
@@ -26,7 +28,7 @@ __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
 
 // A block for each group. The bits are handled as pieces of sixteen, one for each lane.
 template <bool kFromBytes>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
+__global__ void __launch_bounds__(kMostWarps* kWarpSize, 8)
     count_groups(const MaskTiling tiling, const MaskData all, const FastDivisor groups,
                  int64_t first_entry) {
   // Turns alternate between two sets, so that one barrier a turn is enough.
@@ -79,39 +81,58 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 2)
   if (threadIdx.x == 0) mask.counts[group] = seen;
 }
 
-// Each thread packs as many neighbouring columns as a Lanes has bytes.
-template <class Lanes>
+// Four bytes at any address, from the aligned words that hold them.
+__device__ __forceinline__ uint32_t load_four(const uint8_t* bytes) {
+  const auto skew = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes) % sizeof(uint32_t));
+  const auto* words = reinterpret_cast<const uint32_t*>(bytes - skew);
+  return __byte_perm(words[0], words[1], 0x3210 + 0x1111 * skew);
+}
+
+// Each thread packs a word of four neighbouring columns.
 __global__ void __launch_bounds__(kThreads)
     pack_column_words(const Columns columns, const uint8_t* bytes, uint64_t* words) {
-  constexpr int kColumns = sizeof(Lanes);
   constexpr int kRowBatch = 16;
-  for (int64_t job = global_thread() * kColumns; job < columns.word_count();
-       job += global_threads() * kColumns) {
-    const int64_t row = job / columns.inner;
+  const int64_t row_jobs = ceil_div<int64_t>(columns.inner, kColumns);
+  const int64_t size = columns.outer * columns.length * columns.inner;
+  for (int64_t job = global_thread(); job < columns.outer * columns.words() * row_jobs;
+       job += global_threads()) {
+    const int64_t row = job / row_jobs;
+    const int64_t column = (job - row * row_jobs) * kColumns;
     const int64_t outer = row / columns.words();
     const int64_t first = (row - outer * columns.words()) * MaskTiling::kWordBits;
     const int present =
         static_cast<int>(lesser<int64_t>(columns.length - first, MaskTiling::kWordBits));
-    const uint8_t* from = bytes + (outer * columns.length + first - row) * columns.inner + job;
+    int64_t at = (outer * columns.length + first) * columns.inner + column;
     uint64_t packed[kColumns] = {};
 #pragma unroll 1
-    for (int batch = 0; batch < present; batch += kRowBatch) {
-      uint32_t loaded[kRowBatch];
+    for (int batch = 0; batch < present; batch += kRowBatch, at += kRowBatch * columns.inner) {
+      const int rows = lesser(present - batch, kRowBatch);
+      uint32_t loaded[kRowBatch] = {};
+      if (at >= kColumns && at + (rows - 1) * columns.inner + 2 * kColumns <= size) {
 #pragma unroll
-      for (int i = 0; i < kRowBatch; ++i, from += columns.inner) {
-        loaded[i] = batch + i < present ? *reinterpret_cast<const Lanes*>(from) : 0;
+        for (int i = 0; i < kRowBatch; ++i)
+          loaded[i] = load_four(bytes + at + lesser(i, rows - 1) * columns.inner);
+      } else {
+        // Aligned words would reach outside the mask.
+#pragma unroll
+        for (int i = 0; i < kRowBatch * kColumns; ++i) {
+          const int64_t place = lesser(at + i / kColumns * columns.inner + i % kColumns, size - 1);
+          loaded[i / kColumns] |= uint32_t{bytes[place]} << i % kColumns * 8;
+        }
       }
       uint32_t octets[kRowBatch / 8] = {};
 #pragma unroll
       for (int i = 0; i < kRowBatch; ++i) octets[i / 8] |= nonzero_tops(loaded[i]) >> (7 - i % 8);
 #pragma unroll
       for (int c = 0; c < kColumns; ++c) {
-        const uint32_t sixteen = __byte_perm(octets[0], octets[1], 0x40 + 0x11 * c) & 0xffffU;
-        packed[c] |= uint64_t{sixteen} << batch;
+        const uint32_t sixteen = __byte_perm(octets[0], octets[1], 0x40 + 0x11 * c);
+        packed[c] |= uint64_t{sixteen & ((1U << rows) - 1)} << batch;
       }
     }
 #pragma unroll
-    for (int c = 0; c < kColumns; ++c) words[job + c] = packed[c];
+    for (int c = 0; c < kColumns; ++c) {
+      if (column + c < columns.inner) words[row * columns.inner + column + c] = packed[c];
+    }
   }
 }
 
@@ -130,10 +151,8 @@ void count_mask(const MaskTiling& tiling, const MaskData& mask, const Call& call
 }
 
 void pack_columns(const Columns& columns, const uint8_t* bytes, uint64_t* words, const Call& call) {
-  const bool wide = (reinterpret_cast<uintptr_t>(bytes) | columns.inner) % sizeof(uint32_t) == 0;
-  launch(wide ? pack_column_words<uint32_t> : pack_column_words<uint8_t>,
-         strided_grid(columns.word_count() / (wide ? sizeof(uint32_t) : 1), kThreads), call.stream,
-         columns, bytes, words);
+  const int64_t jobs = columns.outer * columns.words() * ceil_div<int64_t>(columns.inner, kColumns);
+  launch(pack_column_words, strided_grid(jobs, kThreads), call.stream, columns, bytes, words);
 }
 
 }  // namespace pyops::cuda

@@ -16,8 +16,6 @@ constexpr int kProbes = kTeam * kProbesPerLane;
 constexpr int kGroupsPerThread = MaskTiling::kMostGroups / kMostThreads;
 // Beyond this, blocks take several turns and so sum the groups less often.
 constexpr int kMostBlocksPerEntry = 2048;
-// After more blocks of counting, picks that start early crowd onto the first free multiprocessors.
-constexpr int kFewGroups = 256;
 
 // The sum over this lane and those before it, within each `kWidth` lanes.
 template <int kWidth, class T>
@@ -166,10 +164,8 @@ void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& 
   const int blocks_per_entry = static_cast<int>(
       lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / kTeam), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
-  const Grid grid{
-      entries_at_once * blocks_per_entry, threads,
-      tiling.groups * static_cast<int>(sizeof(int64_t)),
-      can_start_early && mask.bytes != nullptr && tiling.entries * tiling.groups <= kFewGroups};
+  const Grid grid{entries_at_once * blocks_per_entry, threads,
+                  tiling.groups * static_cast<int>(sizeof(int64_t)), can_start_early};
   launch(pick_in_teams, grid, call.stream, tiling, mask, draw, FastDivisor(blocks_per_entry));
 }
 
