@@ -149,6 +149,29 @@ __device__ __forceinline__ Bundle<typename Fold::State> fold_row(const WalkPlan&
   return states;
 }
 
+struct RoughSum : SumFold<float, float> {
+  static __device__ float lift(float word, int /*code*/) { return word; }
+};
+
+// Rows are short, so float32 sums them well enough unless it overflows.
+__device__ __forceinline__ Bundle<double> fold_row(const WalkPlan& plan, const Mean<float>& fold,
+                                                   const Bundle<SharedPlace>& cells,
+                                                   const Bundle<int>& is_narrow) {
+  const Bundle<float> rough = fold_row(plan, RoughSum{{fold.arguments}}, cells, is_narrow);
+  Bundle<double> sums;
+  float total = 0;
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) {
+    sums[n] = rough[n];
+    total += rough[n];
+  }
+  if (std::isfinite(total)) return sums;
+  const Bundle<double> safe = fold_row<Mean<float>>(plan, fold, cells, is_narrow);
+#pragma unroll
+  for (int n = 0; n < kBundle; ++n) sums[n] = std::isfinite(rough[n]) ? sums[n] : safe[n];
+  return sums;
+}
+
 // A team's member in a window: its first row's place and code.
 struct Member {
   int slice_offset;
