@@ -148,8 +148,9 @@ std::optional<Launch> with_shared_set_up(const PoolProblem& problem, const SpanP
                        : spread_in_periods(problem, spans, limits_of(device));
   };
   const auto otherwise = [&]() -> std::optional<Launch> {
-    if (problem.input_count() < kLeastCellsToMarch || has_one_axis(spans)) return std::nullopt;
-    return spread_by_marching(problem, spans, device);
+    if (problem.input_count() < kLeastCellsToMarch) return std::nullopt;
+    return has_one_axis(spans) ? spread_in_lines(problem, spans)
+                               : spread_by_marching(problem, spans, device);
   };
   const bool marches_first =
       !has_one_axis(spans) && problem.input_count() * bytes >= kLeastBytesToPrefer &&

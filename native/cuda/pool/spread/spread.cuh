@@ -55,10 +55,11 @@ inline bool has_one_axis(const SpanProblem& spans) {
 }
 
 // Each gives nothing unless the windows are undilated and few share a cell. Periods also want many
-// slices, regions whole vectors of channels, and marching more than one axis.
+// slices, regions whole vectors of channels, lines one long axis, and marching more than one.
 std::optional<Launch> spread_in_periods(const PoolProblem& problem, const SpanProblem& spans,
                                         const DeviceLimits& limits);
 std::optional<Launch> spread_in_regions(const PoolProblem& problem, const SpanProblem& spans);
+std::optional<Launch> spread_in_lines(const PoolProblem& problem, const SpanProblem& spans);
 std::optional<Launch> spread_by_marching(const PoolProblem& problem, const SpanProblem& spans,
                                          pyops_device device);
 
