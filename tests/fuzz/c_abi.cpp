@@ -63,9 +63,20 @@ void fill(Buffer& buffer, int width, int style) {
   }
 }
 
+// Appends the elements from axis `a` on, in row-major order.
+void append_elements(const pyops_tensor& tensor, int a, const uint8_t* first, Bytes& bytes) {
+  if (a == tensor.rank) {
+    bytes.insert(bytes.end(), first, first + element_bytes(tensor.dtype));
+    return;
+  }
+  for (int64_t i = 0; i < tensor.shape[a]; ++i) {
+    append_elements(tensor, a + 1, first + i * tensor.strides[a], bytes);
+  }
+}
+
 // The outputs' bytes, unless the run is too large or is refused.
 std::optional<std::vector<Bytes>> run(const pyops_plan* plan, std::span<const pyops_tensor> inputs,
-                                      std::span<const int> styles) {
+                                      std::span<const int> styles, bool chose_strides) {
   pyops_plan_info info;
   pyops_plan_describe(plan, &info);
   std::vector<pyops_tensor> tensors(inputs.begin(), inputs.end());
@@ -90,8 +101,14 @@ std::optional<std::vector<Bytes>> run(const pyops_plan* plan, std::span<const py
   const pyops_context context{workspace.data(), info.workspace_bytes, nullptr, nullptr, 1, 7};
   if (!succeeded(pyops_run(plan, data.data(), &context))) return std::nullopt;
   std::vector<Bytes> outputs;
-  for (Buffer& buffer : std::span(buffers).subspan(inputs.size())) {
-    outputs.push_back(std::move(buffer.bytes));
+  for (size_t i = inputs.size(); i < buffers.size(); ++i) {
+    Bytes& bytes = buffers[i].bytes;
+    // Kernels may choose different orders. With given strides, the gaps must agree too.
+    if (chose_strides && !bytes.empty()) {
+      append_elements(tensors[i], 0, &bytes[buffers[i].first], outputs.emplace_back());
+    } else {
+      outputs.push_back(std::move(bytes));
+    }
   }
   return outputs;
 }
@@ -134,7 +151,8 @@ void try_every_kernel(const std::string& name, const pyops_operator* op, Draws& 
     if (!succeeded(pyops_plan_create(op, &request, &plan))) continue;
     const std::unique_ptr<pyops_plan, void (*)(pyops_plan*)> owner(plan, pyops_plan_destroy);
     if (kernel.on_gpu != 0) continue;
-    const std::optional<std::vector<Bytes>> outputs = run(plan, draws.inputs, styles);
+    const std::optional<std::vector<Bytes>> outputs =
+        run(plan, draws.inputs, styles, /*chose_strides=*/request.outputs == nullptr);
     if (!outputs || !is_exact(name, draws.inputs[0].dtype)) continue;
     if (agreed && outputs != agreed) report("differs from the kernel before it");
     agreed = outputs;
