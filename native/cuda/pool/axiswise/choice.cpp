@@ -39,6 +39,21 @@ double moved_bytes(const PoolProblem& problem) {
          static_cast<double>(problem.output_count()) * (bytes + problem.index_bytes);
 }
 
+// The wide kernel reads several elements at a time where it can, which pays on larger windows.
+bool suits_pieces(const PoolProblem& problem) {
+  constexpr double kLeastBytes = 4e6;
+  constexpr double kMostOverlap = 2.5;
+  constexpr int64_t kLeastTapsOfVectors = 16;
+  constexpr int64_t kLeastAdaptiveTaps = 28;
+  const int bytes = bytes_of(problem.dtype);
+  if (bytes == 1 || is_dilated(problem)) return false;
+  if (!has_channel_vectors(problem))
+    return problem.adaptive() && problem.tap_count() >= kLeastAdaptiveTaps;
+  if (problem.tap_count() >= kLeastTapsOfVectors)
+    return problem.adaptive() || overlap_of(problem) < kMostOverlap;
+  return problem.adaptive() && bytes == 2 && moved_bytes(problem) >= kLeastBytes;
+}
+
 // The cache lines that one tap of a warp's windows lies in.
 double lines_per_load(const AxiswiseShapes& shapes) {
   constexpr double kWarp = 32;
@@ -59,16 +74,16 @@ double lines_per_load(const AxiswiseShapes& shapes) {
 
 // Times are counted in the bytes that could be moved meanwhile.
 bool suits_direct_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
-  constexpr double kPerLine = 0.6;
+  constexpr double kPerLine = 0.68;
   constexpr double kPerTap = 0.7;
   constexpr double kPerThread = 20;
   // However few the threads, each waits this long for a tap.
   constexpr double kWait = 0.15e6;
   // What a tile's passes add to the time of its bytes.
   constexpr double kTileDelay = 2e6;
-  constexpr double kMostTileDelay = 12e6;
-  // A float32 sum of more terms in a row may drift.
-  constexpr int64_t kMostTaps = 64;
+  constexpr double kMostTileDelay = 14e6;
+  // The lines of more taps leave the cache before their neighbours are read.
+  constexpr int64_t kMostTaps = 48;
   if (problem.tap_count() > kMostTaps) return false;
   const double moved = moved_bytes(problem);
   const auto taps = static_cast<double>(problem.tap_count());
@@ -85,8 +100,8 @@ bool suits_tile_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
   constexpr double kLeastOverlap = 1.4;
   constexpr double kMostWaste = 2;
   // The wide kernel shares larger windows among threads, where they are disjoint or adapt.
-  const int64_t most_taps = has_channel_vectors(problem) ? 32 : problem.adaptive() ? 150 : 256;
-  const bool has_small_windows = problem.output_plane() > 1 && problem.tap_count() <= most_taps;
+  constexpr int64_t kMostTaps = 256;
+  const bool has_small_windows = problem.output_plane() > 1 && problem.tap_count() <= kMostTaps;
   if (problem.adaptive()) return has_small_windows && shapes.waste < kMostWaste;
   return has_small_windows || is_dilated(problem) || overlap_of(problem) >= kLeastOverlap;
 }
@@ -95,7 +110,7 @@ bool suits_axiswise_forward(const PoolProblem& problem) {
   if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
   if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
   if (has_channel_vectors(problem) && suits_small_norms(problem)) return false;
-  return !suits_whole_passes(problem) && !suits_columns(problem);
+  return !suits_whole_passes(problem) && !suits_pieces(problem) && !suits_columns(problem);
 }
 
 std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device) {

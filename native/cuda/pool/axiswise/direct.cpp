@@ -49,10 +49,6 @@ bool plan_addresses(const AxiswiseShapes& shapes, DirectPlan& plan) {
     plan.tap_codes[digit] = plan.index.per_tap[a];
     plan.taps[a] = {axis.start(0), axis.stride, axis.kernel, axis.input};
   }
-  const int taps = plan.tap_codes[0] * plan.rules[plan.index.axis_of(0)].axis.kernel;
-  constexpr int kTapsAtOnce = 4;
-  if (taps > kTapsAtOnce)
-    plan.prefetch_step = greater<int>(kLineBytes / greater(plan.tap_pitch[2], 1U), 1);
   return span <= UINT32_MAX;
 }
 

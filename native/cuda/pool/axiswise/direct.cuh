@@ -35,7 +35,6 @@ class DirectWalk {
     const bool is_reversed = Reducer::kHasCodes && plan.index.is_reversed;
     counts_ = {is_reversed ? taps[2].count : taps[0].count, taps[1].count,
                is_reversed ? taps[0].count : taps[2].count};
-    if (plan.prefetch_step > 0) prefetch_taps();
   }
 
   static __device__ __forceinline__ bool is_idle(const Plan& plan) {
@@ -112,8 +111,8 @@ class DirectWalk {
     return first_code_ + tap[0] * plan_.tap_codes[0] + tap[1] * plan_.tap_codes[1] + tap[2];
   }
 
-  __device__ __forceinline__ void advance(Tap& tap, int taps) const {
-    const bool ends_row = (tap[2] += taps) >= counts_[2];
+  __device__ __forceinline__ void advance(Tap& tap) const {
+    const bool ends_row = ++tap[2] == counts_[2];
     tap[2] = ends_row ? 0 : tap[2];
     const bool ends_slice = (tap[1] += ends_row) == counts_[1];
     tap[1] = ends_slice ? 0 : tap[1];
@@ -131,7 +130,7 @@ class DirectWalk {
       Words words[kAtOnce];
       int codes[kAtOnce];
 #pragma unroll
-      for (int t = 0; t < kAtOnce; ++t, advance(tap, 1)) {
+      for (int t = 0; t < kAtOnce; ++t, advance(tap)) {
         if (t > 0 && t >= left) break;
         words[t].load(address_of(tap), lane_pitch);
         codes[t] = code_of(tap);
@@ -142,17 +141,6 @@ class DirectWalk {
         words[t].merge_into(states, reducer, codes[t]);
       }
     } while ((left -= kAtOnce) > 0);
-  }
-
-  // A thread's later loads would each wait for memory in turn. Neighbours read the same lines, so
-  // each asks only for one lane's.
-  __device__ __forceinline__ void prefetch_taps() const {
-    const uint32_t lane_pitch = steps_ * plan_.step.source;
-    Tap tap{};
-    advance(tap, plan_.prefetch_step);
-#pragma unroll 1
-    for (; tap[0] < counts_[0]; advance(tap, plan_.prefetch_step))
-      prefetch(in_lane(address_of(tap), lane_pitch, threadIdx.x % Words::kLanes));
   }
 
   const Plan& plan_;

@@ -23,7 +23,6 @@ struct DirectPlan : LanePlan {
   // For each digit of a code: in bytes, and in codes.
   std::array<uint32_t, kSpatialAxes> tap_pitch;
   std::array<int, kSpatialAxes> tap_codes;
-  int prefetch_step;                     // in taps of a row; 0 for none
   std::array<Spans, kSpatialAxes> taps;  // of plain rules
 };
 

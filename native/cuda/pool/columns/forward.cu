@@ -28,6 +28,7 @@ ForwardKernels kernels_of(const MarchedProblem& problem) {
 bool suits_columns(const PoolProblem& original) {
   // With less, staging a tile costs more than the taps that it saves.
   constexpr double kLeastStagedOverlap = 4;
+  constexpr int64_t kMostStagedChannels = 4;
   const std::optional<SmallProblem> small = narrowed(original);
   if (!small || original.adaptive()) return false;
   const MarchedProblem problem(original, *small, /*gathers=*/false);
@@ -39,9 +40,11 @@ bool suits_columns(const PoolProblem& original) {
   const auto reads_vectors = [&](const ForwardKernel& kernel) {
     return kernel.form.lanes > 1 && suits(kernel.form, problem);
   };
+  const bool stages_well = original.selects() && bytes_of(original.dtype) > 1 &&
+                           original.inner <= kMostStagedChannels &&
+                           overlap_of(original) >= kLeastStagedOverlap;
   return std::ranges::any_of(kernels, is_in_rows) &&
-         (std::ranges::any_of(kernels, reads_vectors) ||
-          (original.selects() && overlap_of(original) >= kLeastStagedOverlap));
+         (stages_well || std::ranges::any_of(kernels, reads_vectors));
 }
 
 Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
