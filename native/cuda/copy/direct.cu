@@ -11,11 +11,11 @@ namespace pyops::cuda {
 namespace {
 
 constexpr int kThreads = 256;
-constexpr int kPerThread = 4;
+constexpr int kMostPerThread = 4;
 // Adjacent bytes that are worth reading without a tile.
 constexpr int kLongRunBytes = 64;
 // These are moved sooner than a block gets through the phases of a tile.
-constexpr int kFewElements = 1 << 18;
+constexpr int kFewElements = 400'000;
 
 template <class T>
 __global__ void copy_plainly(const CopyProblem problem, const char* source, char* destination) {
@@ -39,7 +39,7 @@ struct DirectCopy {
 };
 
 // Neighbouring threads write neighbouring elements. The addresses are those of element 0.
-template <class T>
+template <class T, int kPerThread>
 __global__ void __launch_bounds__(kThreads)
     copy_directly(const __grid_constant__ DirectCopy copy, const char* source, char* destination) {
   struct Element {
@@ -95,19 +95,21 @@ Launch prepare_direct_copy(const CopyProblem& problem) {
     copy.axes.add(
         {FastDivisor(axis.size), Weights(axis), axis.source_stride, axis.destination_stride});
   }
-  const auto kernel =
-      visit_element(problem.element_bytes, []<class T>(T) { return &copy_directly<T>; });
-  return {[copy, kernel, from = problem.source_offset,
-           to = problem.destination_offset](const Call& call) {
-    launch(kernel, {ceil_div<int64_t>(copy.count, kThreads * kPerThread), kThreads}, call.stream,
-           copy, static_cast<const char*>(call.data[0]) + from,
+  // A small copy waits mostly for its instructions to be fetched, so fewer are faster.
+  const int per_thread = copy.count <= kFewElements ? 1 : kMostPerThread;
+  const auto kernel = visit_element(problem.element_bytes, [&]<class T>(T) {
+    return per_thread == 1 ? &copy_directly<T, 1> : &copy_directly<T, kMostPerThread>;
+  });
+  const Grid grid{ceil_div<int64_t>(copy.count, kThreads * per_thread), kThreads};
+  return {[=, from = problem.source_offset, to = problem.destination_offset](const Call& call) {
+    launch(kernel, grid, call.stream, copy, static_cast<const char*>(call.data[0]) + from,
            static_cast<char*>(call.data[1]) + to);
   }};
 }
 
 // Tiles gain nothing if threads already move whole chunks of long runs, or if one side has no runs.
 bool suits_direct_copy(const CopyProblem& problem) {
-  if (problem.count() > INT32_MAX - kThreads * kPerThread) return false;
+  if (problem.count() > INT32_MAX - kThreads * kMostPerThread) return false;
   const CopyAxis& first = problem.axes[0];
   const int bytes = problem.element_bytes;
   if (problem.rank == 0 || first.destination_stride != bytes) return true;
