@@ -70,9 +70,12 @@ void add_pool_kernels(KernelList& list, const char* variant, const PoolTraversal
     }
   };
   const PreparePool& forward = traversals.forward;
-  add(forward, {"max_pool", "adaptive_max_pool"}, kMaxima);
+  // The other variants find values alone in any order.
+  if (std::string_view(variant) != kFortranVariant) {
+    add(forward, {"max_pool", "adaptive_max_pool"}, kMaxima);
+    add(forward, {"min_pool"}, kMinima);
+  }
   add(forward, {"max_pool_with_argmax", "adaptive_max_pool_with_argmax"}, kMaxima | kPositions);
-  add(forward, {"min_pool"}, kMinima);
   add(forward, {"min_pool_with_argmin"}, kMinima | kPositions);
   add(forward, {"avg_pool", "adaptive_avg_pool"}, kAverages);
   add(forward, {"lp_pool"}, kLpNorms);

@@ -1,5 +1,9 @@
 // The "fortran" pooling kernel: which of its traversals takes which problem.
+#include <algorithm>
+
+#include "cuda/pool/axiswise/axiswise.h"
 #include "cuda/pool/fortran/fortran.h"
+#include "cuda/pool/place/place.h"
 #include "cuda/pool/wide.h"
 #include "cuda/tiling.h"
 
@@ -21,57 +25,54 @@ PreparePool first_to_accept(const KernelList& list, std::string_view operator_na
   };
 }
 
-// Both times are counted in the bytes that could be moved meanwhile.
+// The first round then streams long rows and leaves little, while a warp's windows lie far apart.
 bool is_faster_in_rounds(const PoolProblem& problem) {
-  constexpr double kLaunch = 8e6;
-  constexpr double kTap = 1.2;
-  // However few windows there are, a thread waits this long for each tap.
-  constexpr double kWait = 0.7e6;
+  constexpr int64_t kManyTaps = 49;
+  constexpr int64_t kLeastBytes = 16 << 20;
   const int bytes = bytes_of(problem.dtype);
-  const auto outputs = static_cast<double>(problem.output_count());
-  const double taps = overlap_of(problem) * static_cast<double>(problem.input_count()) / outputs;
-  double rounds = outputs * problem.index_bytes;
-  for (const std::optional<PoolProblem>& round : rounds_of(problem)) {
-    if (!round) continue;
-    rounds +=
-        kLaunch + static_cast<double>(round->input_count() * bytes +
-                                      round->output_count() * (bytes + 2 * round->index_bytes));
+  return problem.tap_count() >= kManyTaps && overlap_of(problem) < 2 &&
+         problem.inner * bytes < kSectorBytes && problem.input_count() * bytes >= kLeastBytes;
+}
+
+Prepared prepare_finding(const PreparePool& row_major, const PoolProblem& problem,
+                         pyops_device device) {
+  if (!is_faster_in_rounds(problem)) {
+    if (auto launch = prepare_axiswise_extremes(problem, device, IndexOrder::kColumnMajor))
+      return *std::move(launch);
   }
-  double scan = taps * greater(outputs * kTap, kWait);
-  // Where the taps of the fastest axis share sectors, the cache must keep those from one to the
-  // next.
-  constexpr int64_t kMostKeptTaps = 20;
-  const auto& [slowest, middle, fastest] = problem.axis;
-  if (problem.inner * bytes < kSectorBytes &&
-      static_cast<double>(slowest.kernel) * middle.kernel * fastest.stride >= kMostKeptTaps)
-    scan = greater(scan, 0.85 * problem.input_count() * bytes * fastest.kernel);
-  return 1.3 * rounds < scan;
+  if (!narrowed(problem) || greater(problem.input_count(), problem.output_count()) > INT32_MAX)
+    return Refusal{"an array has 2^31 elements or more"};
+  return prepare_rounds(problem, row_major, device);
+}
+
+// A tile that spans enough channels has few cells, and far more windows over them.
+bool has_deep_halos(const PoolProblem& problem) {
+  constexpr double kMuchOverlap = 24;
+  constexpr int64_t kManyChannels = 16;
+  const auto overlaps = [](const Axis& axis) { return axis.kernel > axis.stride; };
+  return std::ranges::all_of(problem.axis, overlaps) && overlap_of(problem) >= kMuchOverlap &&
+         problem.inner >= kManyChannels;
+}
+
+PreparePool placing(PlaceJob job) {
+  return [job](const PoolProblem& problem, pyops_device device) -> Prepared {
+    if (job == PlaceJob::kAdd && has_deep_halos(problem))
+      return Refusal{"these windows overlap so much that a copy in C order pays"};
+    return prepare_place(problem, job, device, IndexOrder::kColumnMajor);
+  };
 }
 
 }  // namespace
 
 void add_fortran_pooling_kernels(KernelList& list, const KernelList& row_major) {
   const PreparePool argmax = first_to_accept(row_major, "max_pool_with_argmax");
-  const auto finding = [argmax](IndexOrder order) -> PreparePool {
-    return [=](const PoolProblem& problem, pyops_device device) -> Prepared {
-      if (!narrowed(problem) || greater(problem.input_count(), problem.output_count()) > INT32_MAX)
-        return Refusal{"an array has 2^31 elements or more"};
-      const IndexWeights weights = weights_of(problem, order);
-      if (!is_faster_in_rounds(problem)) {
-        if (std::optional<Launch> scan = prepare_scan(problem, weights)) return *std::move(scan);
-      }
-      return prepare_rounds(problem, weights, argmax, device);
-    };
-  };
-  // An index that only the next launch sees is numbered as that one expects.
-  const PoolTraversals halves{.forward = finding(IndexOrder::kRowMajor),
-                              .scatter = first_to_accept(row_major, "max_pool_grad_with_argmax")};
-  const auto add = [&](const PreparePool& prepare, std::initializer_list<const char*> names) {
-    for (const char* name : names) list.add<PoolProblem>(name, kFortranVariant, prepare);
-  };
-  add(finding(IndexOrder::kColumnMajor),
-      {"max_pool_with_argmax", "min_pool_with_argmin", "adaptive_max_pool_with_argmax"});
-  add(std::bind_front(find_maxima_then_scatter, halves), {"max_pool_grad"});
+  add_pool_kernels(list, kFortranVariant,
+                   {.forward = std::bind_front(prepare_finding, argmax),
+                    .scatter = placing(PlaceJob::kAdd),
+                    .unpool = placing(PlaceJob::kUnpool),
+                    .unpool_gradient = placing(PlaceJob::kUnpoolGradient),
+                    .take = placing(PlaceJob::kTake),
+                    .abilities = kMaxima | kMinima | kPositions | kAdaptiveWindows});
 }
 
 }  // namespace pyops::cuda

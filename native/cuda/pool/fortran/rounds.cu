@@ -7,6 +7,7 @@
 #include "common/pool_plain.h"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/pool/fortran/fortran.h"
+#include "cuda/pool/index_order.h"
 #include "cuda/pool/span_axis.h"
 
 namespace pyops::cuda {
@@ -80,8 +81,7 @@ struct Step {
   int64_t choices;
 };
 
-}  // namespace
-
+// The problem of each round, slowest axis first.
 std::array<std::optional<PoolProblem>, kSpatialAxes> rounds_of(const PoolProblem& problem) {
   std::array<std::optional<PoolProblem>, kSpatialAxes> rounds;
   PoolProblem round = problem;
@@ -102,8 +102,10 @@ std::array<std::optional<PoolProblem>, kSpatialAxes> rounds_of(const PoolProblem
   return rounds;
 }
 
-Launch prepare_rounds(const PoolProblem& problem, const IndexWeights& weights,
-                      const PreparePool& forward, pyops_device device) {
+}  // namespace
+
+Launch prepare_rounds(const PoolProblem& problem, const PreparePool& forward, pyops_device device) {
+  const IndexWeights weights = weights_of(problem, IndexOrder::kColumnMajor);
   Choices choices{problem.output_count(), FastDivisor(problem.inner), {}, problem.index_bytes};
   const auto rounds = rounds_of(problem);
   std::vector<Step> steps;
