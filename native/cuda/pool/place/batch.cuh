@@ -22,14 +22,6 @@ using BitsOf = std::conditional_t<sizeof(T) == 8, uint64_t, PackBits<sizeof(T)>>
 template <class T>
 using PerWindow = std::array<T, kPlaceBatch>;
 
-template <class T>
-__device__ __forceinline__ PerWindow<T> all_of(T value) {
-  PerWindow<T> values;
-#pragma unroll
-  for (T& each : values) each = value;
-  return values;
-}
-
 __device__ __forceinline__ Tile cells_of_block(const PlacePlan& plan) {
   Tile cells = plan.grid.tile_of(blockIdx.x);
 #pragma unroll
@@ -111,37 +103,31 @@ __device__ __forceinline__ void clear_shared(const PlacePlan& plan) {
   }
 }
 
-// Its coordinates and offsets count from the tile's first window.
+// Its coordinates and offsets count from the tile's first window. A short batch repeats its last
+// window, which saves a test at each load.
 class WindowBatch {
  public:
   __device__ __forceinline__ WindowBatch(const PlacePlan& plan, const Tile& windows, int seat)
       : count(settled(plan.windows.take(seat, windows.extent, first))),
         offset_(settled(dot(first, plan.y_pitch))),
-        // Were it plainly constant, each use would load it again.
-        step_(settled(count > 1 ? plan.step_in_y : 0)) {}
+        step_(plan.step_in_y) {}
 
-  // In y. It grows in row-major order.
+  // From the first window.
+  [[nodiscard]] __device__ __forceinline__ int steps_to(int n) const {
+    return n == 0 ? 0 : lesser(n, count - 1);
+  }
+
+  // In y.
   [[nodiscard]] __device__ __forceinline__ uint32_t offset(int n) const {
-    return offset_ + n * step_;
+    return offset_ + steps_to(n) * step_;
   }
 
-  // Leaves the items of absent windows as they are.
-  template <class T, class Loaded>
-  __device__ __forceinline__ void load(const T* tile, PerWindow<Loaded>& items) const {
-    tile = settled_global(tile + offset_);
+  template <class T, class Loaded = T>
+  __device__ __forceinline__ PerWindow<Loaded> load(const T* tile) const {
+    PerWindow<Loaded> items;
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) {
-      if (n < count) items[n] = tile[uint64_t{step_} * n];
-    }
-  }
-
-  template <class T>
-  __device__ __forceinline__ void store(T* tile, const PerWindow<T>& items) const {
-    tile = settled_global(tile + offset_);
-#pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) {
-      if (n < count) tile[uint64_t{step_} * n] = items[n];
-    }
+    for (int n = 0; n < kPlaceBatch; ++n) items[n] = tile[offset(n)];
+    return items;
   }
 
   Extent first;

@@ -15,15 +15,20 @@ struct BasicBox {
   static constexpr Clash kClash = kTheClash;
   static_assert(sizeof(Held) == held_bytes(kClash, sizeof(T)));
 
-  // Calls `put(n, cell, value)` for each window that names a cell of the box.
+  // In bytes. Windows that name no cell of the box get a spare one, which saves a branch.
+  [[nodiscard]] __device__ __forceinline__ int address_of(bool is_ours, uint32_t place) const {
+    const uint32_t own = (skew + place) * uint32_t{sizeof(Held)};
+    return settled<int>(is_ours ? own : plan.spares_offset + threadIdx.x * uint32_t{sizeof(Held)});
+  }
+
+  // Calls `put(n, cell, value)` for each window.
   template <class Finder, class Put>
   __device__ __forceinline__ void put_values(const WindowBatch& batch, Finder& finder,
                                              const Put& put) const {
     if (batch.count == 0) return;
-    PerWindow<T> values{};
-    batch.load(y, values);
+    const PerWindow<T> values = batch.load(y);
     finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      if (is_ours) put(n, cells() + place, values[n]);
+      put(n, shared_at<Held>(address_of(is_ours, place)), values[n]);
     });
   }
 
@@ -50,18 +55,19 @@ struct DisjointBox : BasicBox<T, T, Clash::kImpossible> {
   }
 };
 
+// NOLINTNEXTLINE(google-runtime-int): the type of CUDA's atomics
+using LongAtomic = unsigned long long;
+
 template <class T>
-using AtomicSum =
-    std::conditional_t<sizeof(T) == 8, unsigned long long,
-                       uint32_t>;  // NOLINT(google-runtime-int): the type of CUDA's atomics
+using AtomicSum = std::conditional_t<sizeof(T) == 8, LongAtomic, uint32_t>;
 
 // They wrap, so any order gives the same sum.
 template <class T>
 struct IntegerSumBox : BasicBox<T, AtomicSum<T>, Clash::kAddsIntegers> {
   template <class Finder>
   __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
-    this->put_values(batch, finder, [](int /*n*/, AtomicSum<T>* cell, AtomicSum<T> value) {
-      atomicAdd(cell, value);
+    this->put_values(batch, finder, [&](int n, AtomicSum<T>* cell, AtomicSum<T> value) {
+      atomicAdd(cell, n < batch.count ? value : 0);
     });
   }
 };
@@ -73,20 +79,18 @@ struct FloatSumBox : BasicBox<T, Sum<T>, Clash::kAddsFloats> {
   __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
     const PlacePlan& plan = this->plan;
     PerWindow<T> values{};
-    // Windows that name no cell of the box add to a spare one, which keeps `add` free of tests.
-    const int spare = plan.spares_offset + threadIdx.x * kSumBytes;
-    PerWindow<int> places{};  // in bytes
+    PerWindow<int> addresses{};
     int own_phase = -1;
     if (batch.count > 0) {
-      batch.load(this->y, values);
+      values = batch.load(this->y);
       own_phase = settled(phase_of(batch));
       finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-        places[n] = settled<int>(is_ours ? (this->skew + place) * kSumBytes : spare);
+        addresses[n] = this->address_of(is_ours, place);
       });
     }
 #pragma unroll 1
     for (int phase = 0; phase < plan.phase_count; ++phase) {
-      if (phase == own_phase) add(places, values);
+      if (phase == own_phase) add(addresses, values);
       __syncthreads();
     }
   }
@@ -115,8 +119,6 @@ struct FloatSumBox : BasicBox<T, Sum<T>, Clash::kAddsFloats> {
   }
 
  private:
-  static constexpr int kSumBytes = sizeof(Sum<T>);
-
   [[nodiscard]] __device__ __forceinline__ int phase_of(const WindowBatch& batch) const {
     uint32_t phase = 0;
 #pragma unroll
@@ -128,14 +130,15 @@ struct FloatSumBox : BasicBox<T, Sum<T>, Clash::kAddsFloats> {
     return static_cast<int>(phase);
   }
 
-  __device__ __forceinline__ void add(const PerWindow<int>& places,
+  // All are read before any is written, so a repeated window counts once.
+  __device__ __forceinline__ void add(const PerWindow<int>& addresses,
                                       const PerWindow<T>& values) const {
     PerWindow<Sum<T>> sums;
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) sums[n] = *shared_at<Sum<T>>(places[n]);
+    for (int n = 0; n < kPlaceBatch; ++n) sums[n] = *shared_at<Sum<T>>(addresses[n]);
 #pragma unroll
     for (int n = 0; n < kPlaceBatch; ++n)
-      *shared_at<Sum<T>>(places[n]) = sums[n] + static_cast<Sum<T>>(values[n]);
+      *shared_at<Sum<T>>(addresses[n]) = sums[n] + static_cast<Sum<T>>(values[n]);
   }
 };
 
@@ -147,7 +150,8 @@ struct LastWriterBox : BasicBox<T, uint32_t, Clash::kLastWins> {
     if (batch.count == 0) return;
     const uint32_t first = settled(dot(batch.first, this->plan.rank_pitch) + 1);
     finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      if (is_ours) atomicMax(this->cells() + place, first + n * this->plan.step_in_rank);
+      atomicMax(shared_at<uint32_t>(this->address_of(is_ours, place)),
+                first + batch.steps_to(n) * this->plan.step_in_rank);
     });
   }
 
@@ -188,7 +192,8 @@ struct LastWriterBox<T> : BasicBox<T, uint32_t, Clash::kLastWins> {
   __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
     const uint32_t first = settled(dot(batch.first, this->plan.rank_pitch));
     this->put_values(batch, finder, [&](int n, uint32_t* cell, T value) {
-      atomicMax(cell, (first + n * this->plan.step_in_rank) * kPackedNumbers + value);
+      atomicMax(cell,
+                (first + batch.steps_to(n) * this->plan.step_in_rank) * kPackedNumbers + value);
     });
   }
 };

@@ -18,7 +18,8 @@ class IndexFinder {
         data_(data),
         cells_(tile.cells),
         windows_(tile.windows),
-        index_(static_cast<const char*>(data.index) + tile.in_y * plan.index.bytes) {
+        index_(
+            settled_global(static_cast<const char*>(data.index) + tile.in_y * plan.index.bytes)) {
     if (plan.index.roams) cells_.extent[kSpatialAxes] = static_cast<int>(plan.index.limit);
     prefetch_windows(plan, tile.windows, index_, plan.index.bytes);
   }
@@ -29,9 +30,8 @@ class IndexFinder {
   // The whole block calls this before it finds anything.
   __device__ __forceinline__ void get_ready() const { __syncthreads(); }
 
-  // Calls `visit(n, is_ours, place)` for each window of the batch, present or not: whether it names
-  // a cell of the tile, and where in the box that is. Gives a bit for each that is present and
-  // names no cell of its own.
+  // Calls `visit(n, is_ours, place)` for each window of the batch: whether it names a cell of the
+  // tile, and where in the box that is. Gives a bit for each that names no cell of its own.
   template <class Visit>
   __device__ __forceinline__ uint32_t find(const WindowBatch& batch, const Visit& visit) {
     const PerWindow<uint32_t> indices = load(batch);
@@ -46,7 +46,6 @@ class IndexFinder {
     } else {
       misses = follow<0, uint32_t>(batch, indices, visit);
     }
-    misses &= (1U << batch.count) - 1;
     report(batch, misses);
     return misses;
   }
@@ -71,19 +70,18 @@ class IndexFinder {
 
   [[nodiscard]] __device__ __forceinline__ PerWindow<uint32_t> load(
       const WindowBatch& batch) const {
-    PerWindow<uint32_t> indices = all_of(kBad);
+    PerWindow<uint32_t> indices;
     if (plan_.index.bytes == 8) {
-      PerWindow<uint64_t> wide = all_of<uint64_t>(kBad);
-      batch.load(reinterpret_cast<const uint64_t*>(index_), wide);
+      const PerWindow<uint64_t> wide = batch.load(reinterpret_cast<const uint64_t*>(index_));
 #pragma unroll
       for (int n = 0; n < kPlaceBatch; ++n)
         indices[n] = wide[n] >> 32 == 0 ? static_cast<uint32_t>(wide[n]) : kBad;
     } else if (plan_.index.bytes == 4) {
-      batch.load(reinterpret_cast<const uint32_t*>(index_), indices);
+      indices = batch.load(reinterpret_cast<const uint32_t*>(index_));
     } else if (plan_.index.bytes == 2) {
-      batch.load(reinterpret_cast<const uint16_t*>(index_), indices);
+      indices = batch.load<uint16_t, uint32_t>(reinterpret_cast<const uint16_t*>(index_));
     } else {
-      batch.load(reinterpret_cast<const uint8_t*>(index_), indices);
+      indices = batch.load<uint8_t, uint32_t>(reinterpret_cast<const uint8_t*>(index_));
     }
     if (plan_.index.renumbering.is_needed()) {
 #pragma unroll
@@ -103,28 +101,34 @@ class IndexFinder {
       const int window = windows_.origin[a + 1] + batch.first[a + 1];
       biases[a] = static_cast<Mark>(int64_t{window} * rule.axis[a].slope + rule.axis[a].bias);
     }
-    uint32_t plane = batch.first[kOuterAxis] * plan_.pitch[kOuterAxis] + batch.first[kInnerAxis];
+    const uint32_t plane =
+        batch.first[kOuterAxis] * plan_.pitch[kOuterAxis] + batch.first[kInnerAxis];
     uint32_t misses = 0;
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n, plane += plan_.step_in_box) {
+    for (int n = 0; n < kPlaceBatch; ++n) {
+      const uint32_t steps = batch.steps_to(n);
       uint32_t rest = indices[n];
-      uint32_t place = plane;
       bool hits = rest < rule.limit;
-      bool is_ours = hits;
+      std::array<uint32_t, kSpatialAxes> cell;
 #pragma unroll
       for (int a = kSpatialAxes - 1; a >= kFirstAxis; --a) {
         const IndexAxis& axis = rule.axis[a];
         const uint32_t digit = a > kFirstAxis ? axis.digits.take_digit(rest) : rest;
-        const Mark mark = Mark{digit} * axis.scale + biases[a];
-        const uint32_t along =
-            (rule.compact ? static_cast<uint32_t>(mark) : digit) - cells_.origin[a + 1];
+        const Mark mark =
+            Mark{digit} * axis.scale + (steps * static_cast<Mark>(axis.step) + biases[a]);
         hits = hits & (mark < axis.limit);
-        is_ours = is_ours & (along < static_cast<uint32_t>(cells_.extent[a + 1]));
-        place += along * plan_.pitch[a + 1];
-        biases[a] += static_cast<Mark>(axis.step);
+        cell[a] = rule.compact ? static_cast<uint32_t>(mark) : digit;
       }
       if (!hits) misses |= 1U << n;
-      visit(n, is_ours & hits, place);
+      bool is_ours = hits;
+      uint32_t place = plane + steps * plan_.step_in_box;
+#pragma unroll
+      for (int a = kSpatialAxes - 1; a >= kFirstAxis; --a) {
+        const uint32_t along = cell[a] - cells_.origin[a + 1];
+        is_ours = is_ours & (along < static_cast<uint32_t>(cells_.extent[a + 1]));
+        place += along * plan_.pitch[a + 1];
+      }
+      visit(n, is_ours, place);
     }
     return misses;
   }

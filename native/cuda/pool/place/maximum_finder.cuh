@@ -109,11 +109,10 @@ class MaximumFinder {
   template <class Visit>
   __device__ __forceinline__ void find(const WindowBatch& batch, const Visit& visit) const {
     const int first = first_tap_ + dot(batch.first, plan_.window_pitch);
-    // An absent window searches the first one's cells.
+    const auto start_of = [&](int n) { return first + batch.steps_to(n) * plan_.step_in_box; };
     PerWindow<SharedAddress<const Key>> starts;
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n)
-      starts[n] = SharedAddress(keys_ + first + (n < batch.count ? n * plan_.step_in_box : 0));
+    for (int n = 0; n < kPlaceBatch; ++n) starts[n] = SharedAddress(keys_ + start_of(n));
     const auto key_at = [&](int n, int tap) { return starts[n][tap]; };
     PerWindow<BestTap<Key>> best;
     if (is_padded_) {
@@ -125,8 +124,7 @@ class MaximumFinder {
       for_each_tap([&](int n, int tap, uint32_t /*bits*/) { best[n].offer(key_at(n, tap), tap); });
     }
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n)
-      visit(n, n < batch.count, first + n * plan_.step_in_box + best[n].tap());
+    for (int n = 0; n < kPlaceBatch; ++n) visit(n, true, start_of(n) + best[n].tap());
   }
 
   __device__ __forceinline__ void finish() const { __syncthreads(); }
@@ -156,15 +154,9 @@ class MaximumFinder {
   }
 
   [[nodiscard]] __device__ __forceinline__ uint32_t taps_on_padding(int a, int window) const {
-    const TapAxis& taps = plan_.taps[a];
-    if (taps.unpadded.holds(window)) return 0;
-    const SpanAxis& axis = plan_.axis[a - 1];
-    const uint32_t on_input = (taps.first_bit << axis.taps_before(window, axis.input)) -
-                              (taps.first_bit << axis.taps_before(window, 0));
-    return 2 * taps.last_bit - taps.first_bit - on_input;
+    return plan_.taps_on_padding[plan_.taps[a].entry_of(window)];
   }
 
-  // All of an absent window's are.
   [[nodiscard]] __device__ __forceinline__ PerWindow<uint32_t> taps_on_padding(
       const WindowBatch& batch) const {
     const int walked = plan_.windows.axis;
@@ -180,8 +172,10 @@ class MaximumFinder {
     }
     PerWindow<uint32_t> bits;
 #pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n, window += plan_.windows.spacing.divisor())
-      bits[n] = settled(n < batch.count ? across | taps_on_padding(walked, window) : UINT32_MAX);
+    for (int n = 0; n < kPlaceBatch; ++n) {
+      const int own = window + batch.steps_to(n) * plan_.windows.spacing.divisor();
+      bits[n] = settled(across | taps_on_padding(walked, own));
+    }
     return bits;
   }
 

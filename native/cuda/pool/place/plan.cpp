@@ -50,28 +50,48 @@ IndexRule index_rule_of(const PlaceProblem& problem, const Seating& windows, boo
   return rule;
 }
 
+// Enters the axis's windows in the table, after `entries` others. Tells whether they fit.
+bool list_padding(int a, int first_bit, int& entries, PlacePlan& plan) {
+  const SpanAxis& axis = plan.axis[a - 1];
+  const int stride = axis.period().cells;
+  const int slack = axis.input - axis.start(0) - axis.extent;
+  TapAxis& taps = plan.taps[a];
+  taps.first_entry = entries;
+  taps.low = ceil_div(-axis.start(0), stride);
+  taps.high = greater(slack / stride, taps.low);
+  for (int window = 0; window < axis.output;
+       window = window == taps.low ? taps.high + 1 : window + 1) {
+    if (entries == std::ssize(plan.taps_on_padding)) return false;
+    uint32_t& bits = plan.taps_on_padding[entries++];
+    for (int tap = 0; tap < axis.kernel; ++tap) {
+      const int cell = axis.start(window) + tap * static_cast<int>(axis.dilation.divisor());
+      if (cell < 0 || cell >= axis.input) bits |= 1U << (first_bit + tap);
+    }
+  }
+  return true;
+}
+
 // Whether a word can number the taps, and another say which are on padding.
 bool plan_search(const PlaceProblem& problem, PlacePlan& plan) {
-  int64_t bits = 0;
+  int bits = 0;
+  int entries = 1;  // the first is for the outer and inner axes
   int64_t last_tap = 0;
-  bool is_padded = false;
   plan.window_pitch = plan.pitch;
   plan.is_signed = problem.is_signed;
   for (int a = 1; a <= kSpatialAxes; ++a) {
     const SpanAxis& axis = plan.axis[a - 1];
-    const int stride = axis.period().cells;
-    const int slack = axis.input - axis.start(0) - axis.extent;
-    const int64_t pitch = int64_t{plan.pitch[a]} * axis.dilation.divisor();
-    const Range<int> unpadded{ceil_div(-axis.start(0), stride), slack < 0 ? 0 : slack / stride + 1};
-    plan.taps[a] = {static_cast<int>(pitch), static_cast<int>((axis.kernel - 1) * pitch),
-                    1U << bits % 32, 1U << (bits + axis.kernel - 1) % 32, unpadded};
-    plan.window_pitch[a] = axis.output > 1 ? static_cast<int>(int64_t{stride} * plan.pitch[a]) : 0;
-    is_padded = is_padded || unpadded.begin > 0 || unpadded.end < axis.output;
+    if (axis.kernel > 32 - bits || !list_padding(a, bits, entries, plan)) return false;
     bits += axis.kernel;
+    const int64_t pitch = int64_t{plan.pitch[a]} * axis.dilation.divisor();
     last_tap += (axis.kernel - 1) * pitch;
+    plan.taps[a].pitch = static_cast<int>(pitch);
+    plan.taps[a].last = static_cast<int>((axis.kernel - 1) * pitch);
+    plan.taps[a].last_bit = 1U << (bits - 1);
+    plan.window_pitch[a] =
+        axis.output > 1 ? static_cast<int>(int64_t{axis.period().cells} * plan.pitch[a]) : 0;
   }
   plan.step_in_box = dot(plan.windows.step, plan.window_pitch);
-  return (bits < 32 || !is_padded) && last_tap < kPackedNumbers;
+  return last_tap < kPackedNumbers;
 }
 
 // Whether offsets within the tile's windows have 31 bits.
@@ -165,8 +185,7 @@ bool plan_cells(const PlaceProblem& problem, const DeviceLimits& limits, PlacePl
 
   share_memory(problem, static_cast<int>(shape.elements), plan);
   plan.threads = threads_of(plan, limits);
-  if (problem.clash == Clash::kAddsFloats)
-    plan.shared_bytes += plan.threads * held_bytes(problem.clash, problem.bytes);
+  plan.shared_bytes += plan.threads * held_bytes(problem.clash, problem.bytes);
   if (problem.loads_x())
     plan.loaded = Runs(problem.input, box, plan.pitch, kChunkBytes / problem.bytes, plan.threads);
   if (problem.job != PlaceJob::kUnpoolGradient) {

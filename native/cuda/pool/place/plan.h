@@ -41,12 +41,17 @@ struct IndexRule {
 
 // One axis of a window that is searched.
 struct TapAxis {
-  int pitch = 1;  // in the box
-  int last = 0;   // the last tap's offset from the first
-  // Of a word that has a bit for each tap of each axis.
-  uint32_t first_bit = 0;
-  uint32_t last_bit = 0;
-  Range<int> unpadded{0, INT32_MAX};  // windows
+  // In the table of taps on padding, where the windows from `low` to `high` share an entry.
+  [[nodiscard]] PYOPS_HD int entry_of(int window) const {
+    return first_entry + lesser(window, low) + greater(window - high, 0);
+  }
+
+  int pitch = 1;          // in the box
+  int last = 0;           // the last tap's offset from the first
+  uint32_t last_bit = 0;  // of a word that has a bit for each tap of each axis
+  int first_entry = 0;
+  int low = 0;
+  int high = INT32_MAX;
 };
 
 // What the first pass over a batch leaves for the second, in the unpool gradient.
@@ -82,12 +87,13 @@ struct PlacePlan {
 
   IndexRule index;
   std::array<TapAxis, kBoxAxes> taps;
+  std::array<uint32_t, 32> taps_on_padding{};
   std::array<FastDivisor, kBoxAxes> phases;  // of the floats that are added
   int phase_count = 1;
   Runs loaded;
   Runs stored;
 
-  // Shared memory holds the box, which starts as zeros, and then x, the notes, and a spare sum for
+  // Shared memory holds the box, which starts as zeros, and then x, the notes, and a spare cell for
   // each thread.
   int x_offset = 0;
   int notes_offset = 0;

@@ -25,21 +25,24 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
   const BlockTile tile{planes, windows, position_of(planes, plan.x_stride),
                        position_of(windows, plan.y_stride)};
   const T* x = settled_global(static_cast<const T*>(data.x) + tile.in_x);
-  T* y = static_cast<T*>(data.destination) + tile.in_y;
+  T* y = settled_global(static_cast<T*>(data.destination) + tile.in_y);
   wait_for_previous_kernel();
   IndexFinder<false> finder(plan, data, tile);
   for_each_batch(plan, windows, [&](const WindowBatch& batch) {
     if (batch.count == 0) return;
     PerWindow<uint32_t> places;
     finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      places[n] = is_ours ? place : kNowhere;
+      places[n] = settled(is_ours ? place : kNowhere);
     });
     PerWindow<T> values{};
 #pragma unroll
     for (int n = 0; n < kPlaceBatch; ++n) {
       if (places[n] != kNowhere) values[n] = x[places[n]];
     }
-    batch.store(y, values);
+#pragma unroll
+    for (int n = 0; n < kPlaceBatch; ++n) {
+      if (n < batch.count) y[batch.offset(n)] = values[n];
+    }
   });
   if (data.stray_flags != nullptr) finder.finish();
 }
@@ -65,14 +68,15 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
   auto* writers = shared_at<uint32_t>(0);
   auto* noted_places = shared_at<Places>(plan.notes_offset);
   auto* noted_firsts = reinterpret_cast<uint2*>(noted_places + plan.windows.count);
+  const uint32_t spare = plan.spares_offset / sizeof(uint32_t) + threadIdx.x;
   int note = threadIdx.x;
   for_each_batch(plan, tile.windows, [&](const WindowBatch& batch) {
     if (batch.count == 0) return;
     Places places;
     const uint32_t rank = settled(dot(batch.first, plan.rank_pitch));
     uint32_t misses = finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      if (is_ours) atomicMax(writers + place, rank + n * plan.step_in_rank);
-      places.at[n] = is_ours ? static_cast<uint16_t>(place) : kNotOurs;
+      atomicMax(writers + (is_ours ? place : spare), rank + batch.steps_to(n) * plan.step_in_rank);
+      places.at[n] = is_ours & (n < batch.count) ? static_cast<uint16_t>(place) : kNotOurs;
     });
 #pragma unroll 1
     for (; misses != 0; misses &= misses - 1) y[batch.offset(__ffs(misses) - 1)] = T{};
