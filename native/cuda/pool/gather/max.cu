@@ -172,9 +172,8 @@ GatherKernels kernels_with() {
   GatherKernels kernels{gather_kernel<
       MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kChannels, kChannels>>>()};
   if constexpr (kKnown.stride > 1) {
-    // Overlapping windows of a volume keep too many sums for more.
-    constexpr int kWindows =
-        kHasRows && kKnown.kernel > kKnown.stride ? 2 : kPerChunk<T> / kKnown.stride;
+    // The windows of a volume keep too many sums for more.
+    constexpr int kWindows = kHasRows ? 2 : kPerChunk<T> / kKnown.stride;
     kernels.push_back(
         gather_kernel<MaxRouter<T, Index, Patch<kShape, kHasRows, LaneAxis::kRow, kWindows>>>());
   }
@@ -189,8 +188,8 @@ GatherKernels kernels_for(const MarchedProblem& problem) {
     constexpr int kShape = decltype(known)::value;
     constexpr WindowShape kKnown = kWindowShapes[kShape];
     // With stride 1 each index is compared with every tap, which beats the scatter only where that
-    // has thick halos and few bytes to hide behind.
-    if constexpr (kKnown.stride > 1 || (kKnown.kernel == 3 && sizeof(Index) == 1)) {
+    // has thick halos and few bytes to hide behind. Disjoint windows are placed as fast.
+    if constexpr (kKnown.kernel == 3 && (kKnown.stride > 1 || sizeof(Index) == 1)) {
       return problem.has_rows() ? kernels_with<T, Index, kShape, true>()
                                 : kernels_with<T, Index, kShape, false>();
     }
