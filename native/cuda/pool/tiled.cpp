@@ -4,6 +4,7 @@
 #include "cuda/kernels.h"
 #include "cuda/pool/axiswise/axiswise.h"
 #include "cuda/pool/place/place.h"
+#include "cuda/pool/retrace/slices.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
@@ -85,6 +86,8 @@ Prepared prepare_fused_gradient(const PoolProblem& problem, pyops_device device)
   constexpr int64_t kMostSearchedTaps = 18;
   Prepared retrace = prepare_retrace(problem, device);
   if (std::holds_alternative<Launch>(retrace)) return retrace;
+  if (std::optional<Launch> launch = prepare_slice_retrace(problem, device))
+    return *std::move(launch);
   if (problem.tap_count() > kMostSearchedTaps || can_gather_from_taps(problem, device))
     return Refusal{"argmax and a gradient from its index are faster"};
   return prepare_searched_gradient(problem, device);

@@ -17,9 +17,6 @@ struct PlaceOperands {
 };
 
 template <class T>
-using BitsOf = std::conditional_t<sizeof(T) == 8, uint64_t, PackBits<sizeof(T)>>;
-
-template <class T>
 using PerWindow = std::array<T, kPlaceBatch>;
 
 __device__ __forceinline__ Tile cells_of_block(const PlacePlan& plan) {

@@ -2,31 +2,12 @@
 // that order as they do.
 #pragma once
 
+#include "cuda/pool/keys.cuh"
 #include "cuda/pool/place/batch.cuh"
 #include "cuda/pool/place/runs.cuh"
 #include "cuda/pool/place/shared_address.cuh"
-#include "cuda/pool/reducers.cuh"
 
 namespace pyops::cuda {
-
-template <class T>
-using KeyOf = std::make_signed_t<BitsOf<T>>;
-
-// The keys of the cells in a word. Integers are unsigned.
-template <class T, class Word>
-__device__ __forceinline__ Word keys_of(Word cells) {
-  constexpr KeyOf<T> kLargest = std::numeric_limits<KeyOf<T>>::max();
-  if constexpr (kIsHalf<T>) {
-    return HalfKeyArgMax<T>{}.recode(cells);
-  } else if constexpr (std::is_integral_v<T>) {
-    return cells ^ (~Word{} / std::numeric_limits<T>::max() * (Word{kLargest} + 1));
-  } else {
-    // Adding zero turns -0 into 0.
-    const T value = load_pack<T, 1>(&cells).at[0] + T{};
-    const KeyOf<T> bits = load_pack<KeyOf<T>, 1>(&value).at[0];
-    return value != value ? kLargest : bits ^ (bits >> (8 * sizeof(T) - 1) & kLargest);
-  }
-}
 
 // Of the taps so far, which come from the last to the first.
 template <class Key>

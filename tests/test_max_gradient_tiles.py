@@ -1,0 +1,69 @@
+"""The max gradients and unpooling, on the shapes and indices that pick their GPU tilings."""
+
+import numpy as np
+import pytest
+
+from tests.support.expectations import SameBits
+from tests.support.pooling_problems import gradient_problem, pooling_problem
+from tests.support.pooling_reference import Pooling
+from tests.support.problems import Problem, every_kernel
+from tests.support.values import BFLOAT16, values_to_sum
+from tests.support.windows import Window
+
+# Input shape, padding and `channels_last`. Slices are whole, or cut along each of their axes.
+_SLICED = [
+    ((70, 9, 13), 0, False),
+    ((2, 7, 2_001), ((0, 1), (1, 0)), False),
+    ((2, 11, 70, 41), 1, True),
+    ((9, 5, 6, 7), ((1, 0), (0, 1), (0, 0)), False),
+    ((1, 5, 1, 9), 1, False),
+    ((6, 70, 131), 0, False),
+    ((4, 21, 30, 11), 1, True),
+]
+
+
+@pytest.mark.multi_tile
+@every_kernel("max_pool_grad", but="cuda.reference")
+def test_windows_of_three_with_stride_one(kernel):
+    rng = np.random.default_rng(0)
+    problems = []
+    for number, (shape, padding, last) in enumerate(_SLICED):
+        window = Window((3,) * (2 if number < 3 else 3), 1, padding)
+        for dtype in (np.float32, np.float16, BFLOAT16, np.int8, np.uint16):
+            problems.append(
+                pooling_problem("max_pool_grad", Pooling(shape, window, last), dtype, rng)
+            )
+    kernel.check_all(problems)
+
+
+def _problem_of_index(function, pooling, index, dtype, rng):
+    shape = pooling.input_shape if function == "max_unpool_grad" else pooling.output_shape
+    values = values_to_sum(rng, shape, np.dtype(dtype))
+    if function == "max_unpool_grad":
+        expected = SameBits(pooling.unpool_gradient(values, index))
+        return Problem(function, (values, index), pooling.keywords(), (expected,))
+    if function == "max_unpool":
+        keywords = {**pooling.keywords(), "input_shape": pooling.input_shape}
+        return Problem(
+            function, (values, index), keywords, (SameBits(pooling.unpool(values, index)),)
+        )
+    return gradient_problem(pooling, values, index)
+
+
+@pytest.mark.multi_tile
+@every_kernel("max_pool_grad_with_argmax", "max_unpool", "max_unpool_grad")
+def test_windows_whose_taps_are_disjoint_may_name_one_cell(kernel):
+    """In planes that fit in one tile, and in planes that don't."""
+    rng = np.random.default_rng(1)
+    problems = []
+    for shape in ((3, 20, 24), (1, 20_000)):
+        for dilation in (1, 3):
+            pooling = Pooling(shape, Window((2,), 2, 0, dilation), False)
+            index = pooling.argmax(rng.random(shape))
+            # A tap of the second window, which lies between those of the first if they are dilated.
+            index[..., :2] = 2
+            problems += [
+                _problem_of_index(kernel.operator, pooling, index, dtype, rng)
+                for dtype in (np.float16, np.float32, np.int16)
+            ]
+    kernel.check_all(problems)
