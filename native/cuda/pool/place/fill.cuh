@@ -15,7 +15,6 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
     fill_cells(const __grid_constant__ PlacePlan plan, const __grid_constant__ PlaceOperands data) {
   using T = typename Box::Element;
   constexpr int kLanes = stored_lanes(Box::kClash, sizeof(T));
-  let_next_kernel_start();
   const BlockTile tile = tile_of_block(plan);
   const T* y = settled_global(static_cast<const T*>(data.y) + tile.in_y);
   T* x = settled_global(static_cast<T*>(data.destination) + tile.in_x);

@@ -14,7 +14,6 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
     take_values(const __grid_constant__ PlacePlan plan,
                 const __grid_constant__ PlaceOperands data) {
   constexpr uint32_t kNowhere = UINT32_MAX;
-  let_next_kernel_start();
   const Tile windows = plan.grid.tile_of(blockIdx.x);
   Tile planes = windows;
 #pragma unroll
@@ -54,7 +53,6 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
                           const __grid_constant__ PlaceOperands data) {
   using Places = Pack<uint16_t, kPlaceBatch>;
   constexpr uint16_t kNotOurs = UINT16_MAX;
-  let_next_kernel_start();
   const BlockTile tile = tile_of_block(plan);
   T* y = settled_global(static_cast<T*>(data.destination) + tile.in_y);
   wait_for_previous_kernel();
