@@ -83,12 +83,12 @@ bool can_gather_from_taps(PoolProblem problem, pyops_device device) {
 }
 
 Prepared prepare_fused_gradient(const PoolProblem& problem, pyops_device device) {
-  constexpr int64_t kMostSearchedTaps = 18;
+  const int64_t most_searched_taps = count_phases(problem) > 1 ? 18 : 32;
   Prepared retrace = prepare_retrace(problem, device);
   if (std::holds_alternative<Launch>(retrace)) return retrace;
   if (std::optional<Launch> launch = prepare_slice_retrace(problem, device))
     return *std::move(launch);
-  if (problem.tap_count() > kMostSearchedTaps || can_gather_from_taps(problem, device))
+  if (problem.tap_count() > most_searched_taps || can_gather_from_taps(problem, device))
     return Refusal{"argmax and a gradient from its index are faster"};
   return prepare_searched_gradient(problem, device);
 }

@@ -223,7 +223,7 @@ std::optional<PlacePlan> plan_of(const PlaceProblem& problem, const DeviceLimits
 std::optional<PlacePlan> plan_without_repair(const PlaceProblem& problem,
                                              const DeviceLimits& limits) {
   constexpr int64_t kShortJobBytes = 32 << 20;
-  constexpr int kLargestTileBytes = 32 << 10;
+  constexpr int kLargestTileBytes = 56 << 10;
   const int64_t plane = volume({1, problem.input[1], problem.input[2], problem.input[3], 1});
   if (plane > kLargestTileBytes ||
       volume(problem.input) * problem.bytes +

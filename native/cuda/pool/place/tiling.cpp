@@ -1,6 +1,7 @@
 #include "cuda/pool/place/tiling.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numeric>
 
 #include "common/dtype.h"
@@ -65,27 +66,36 @@ class CellTiler {
     }
   }
 
-  // Small tiles keep many blocks on a multiprocessor. They grow where that saves enough halo.
   [[nodiscard]] std::optional<CellTiling> tile(const DeviceLimits& limits) const {
     constexpr int kReservedBytes = 2 << 10;
-    constexpr int kUsualBlocks = 8;
-    constexpr int kLeastWaves = 1;
+    constexpr int kMostBlocks = 14;
     constexpr double kWorthwhileGain = 1.15;
-    constexpr double kMostSearchOverwork = 3;
+    constexpr double kMostSearchesPerWindow = 1.6;
     const auto budget_for = [&](int blocks) {
       return limits.shared_bytes_per_multiprocessor / blocks - kReservedBytes;
     };
+    // The best of the tiles that fill the GPU.
     const auto whole = static_cast<int64_t>(footprint(tiling_of(problem_.input)));
-    double budget = tile_budget(whole / kLeastWaves, budget_for(kUsualBlocks), limits);
+    double budget = tile_budget(whole, budget_for(kMostBlocks), limits);
     CellTiling best = fitted(budget);
+    for (const int blocks : {8, 5, 3, 2}) {
+      const double wider = tile_budget(whole, budget_for(blocks), limits);
+      if (wider <= budget) continue;
+      budget = wider;
+      const CellTiling larger = fitted(budget);
+      if (slowness(larger) < slowness(best)) best = larger;
+    }
+    // Fewer tiles are better still if they save enough halo.
     while (overwork(best) > kWorthwhileGain &&
            (budget = 2 * budget + kReservedBytes / 2) <= budget_for(2)) {
       const CellTiling larger = fitted(budget);
       if (overwork(larger) * kWorthwhileGain > overwork(best)) break;
       best = larger;
     }
-    if (footprint(best) > limits.shared_bytes_per_block) return std::nullopt;
-    if (searches() && overwork(best) > kMostSearchOverwork) return std::nullopt;
+    if (footprint(best) > limits.shared_bytes_per_block ||
+        (searches() &&
+         count(best) * product(best.windows) > kMostSearchesPerWindow * product(problem_.output)))
+      return std::nullopt;
     return best;
   }
 
@@ -156,12 +166,30 @@ class CellTiler {
            (searches() ? moving(problem_.input, tiling.box, problem_.bytes) : 0);
   }
 
-  // The cost of all tiles, over that of the array as one.
-  [[nodiscard]] double overwork(const CellTiling& tiling) const {
+  [[nodiscard]] double count(const CellTiling& tiling) const {
     double tiles = 1;
     for (int a = 0; a < kBoxAxes; ++a)
       tiles *= ceil_div(problem_.input[a] + tiling.shift[a], tiling.cells[a]);
-    return tiles * cost(tiling) / cost(tiling_of(problem_.input));
+    return tiles;
+  }
+
+  // The cost of all tiles, over that of the array as one.
+  [[nodiscard]] double overwork(const CellTiling& tiling) const {
+    return count(tiling) * cost(tiling) / cost(tiling_of(problem_.input));
+  }
+
+  // About the job's time over that of its bytes. Large tiles save instructions, but few of them
+  // share a multiprocessor, and so its loads and stores overlap less.
+  [[nodiscard]] double slowness(const CellTiling& tiling) const {
+    constexpr double kInstructionsPerByte = 10;
+    constexpr double kLossPerHeldByte = 0.9e-6;
+    constexpr double kLossPerWindowByte = 1.7e-6;
+    const int window_bytes = problem_.bytes + problem_.index_bytes;
+    const double moved = product(problem_.input) * problem_.bytes * (searches() ? 2 : 1) +
+                         product(problem_.output) * window_bytes;
+    const double busy = count(tiling) * (cost(tiling) + kPerBlock) / kInstructionsPerByte / moved;
+    return std::hypot(1, busy) * (1 + kLossPerHeldByte * footprint(tiling) +
+                                  kLossPerWindowByte * product(tiling.windows) * window_bytes);
   }
 
   const PlaceProblem& problem_;

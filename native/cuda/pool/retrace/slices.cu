@@ -117,9 +117,9 @@ class SliceRetracer {
     uint32_t x = 0;
     T dy{};
     uint32_t winners = 0;  // of the last few slices
-    int keys[2]{kBelowAllKeys,
-                kBelowAllKeys};  // the maxima around the cell, in the two slices before
-    Share shares[2]{};           // what those have won so far
+    // The maxima around the cell in the two slices before, and what they have won so far.
+    int keys[2]{kBelowAllKeys, kBelowAllKeys};
+    Share shares[2]{};
   };
 
   __device__ __forceinline__ void locate(int n, const Tile& tile, const Extent& first_cell,
@@ -193,13 +193,12 @@ class SliceRetracer {
     dx_ += tiling_.x_stride[kMarch];
   }
 
-  // An axis has its messages backwards, then a guard for the cells at both ends of the box to read,
-  // and then its messages forwards.
   template <bool kAcrossRows>
   [[nodiscard]] __device__ __forceinline__ const SliceTiling::Post& post() const {
     return tiling_.posts[kAcrossRows ? 1 : 0];
   }
 
+  // The cells at both ends of the box read it. It lies between the messages backwards and forwards.
   template <bool kAcrossRows>
   __device__ __forceinline__ void lay_guard() const {
     Message* guard = shared_at<Message>(post<kAcrossRows>().backwards) + blockDim.x * kCells;
