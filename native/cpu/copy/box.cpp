@@ -1,6 +1,7 @@
 #include "cpu/copy/box.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstdlib>
 #include <vector>
 
@@ -11,6 +12,7 @@ namespace {
 
 constexpr int64_t kPanelBytes = 16 << 10;
 constexpr int64_t kFewStreams = 4;
+constexpr int64_t kMostListedUnits = 512;
 
 // The bytes that an axis spans on its denser side. Short ones go inside, to finish cache lines.
 int64_t reach(const CopyAxis& axis) {
@@ -27,6 +29,31 @@ CopyAxis take_least(std::vector<CopyAxis>& axes, const Key& key) {
   return axis;
 }
 
+// Where both sides' fastest axes are too short to shuffle, loops over them would mostly start and
+// stop. This makes the destination's first axes one, and returns its offsets in the source.
+std::vector<int64_t> list_short_axes(std::vector<CopyAxis>& axes, int64_t unit) {
+  if (axes.size() < 2 || !std::has_single_bit<uint64_t>(unit)) return {};
+  const auto read = std::ranges::min_element(
+      axes, {}, [](const CopyAxis& axis) { return std::abs(axis.source_stride); });
+  if (greater(axes[0].size, read->size) >= kShuffleBytes / unit) return {};
+  if (axes[0].destination_stride != unit || axes[1].destination_stride != axes[0].size * unit)
+    return {};
+  std::vector<int64_t> offsets{0};
+  while (!axes.empty() && axes[0].destination_stride == std::ssize(offsets) * unit) {
+    CopyAxis& axis = axes[0];
+    const int64_t listed = std::ssize(offsets);
+    int64_t steps = lesser(axis.size, kMostListedUnits / listed);
+    while (axis.size % steps != 0) --steps;
+    if (steps == 1) break;
+    for (int64_t i = 0; i < listed * (steps - 1); ++i)
+      offsets.push_back(offsets[i] + axis.source_stride);
+    axis = {axis.size / steps, axis.source_stride * steps, axis.destination_stride * steps};
+    if (axis.size == 1) axes.erase(axes.begin());
+  }
+  axes.insert(axes.begin(), {std::ssize(offsets), 0, unit});
+  return offsets;
+}
+
 }  // namespace
 
 Box::Box(const CopyProblem& problem, bool is_padding, FindPanelKernel find_kernel)
@@ -41,6 +68,7 @@ Box::Box(const CopyProblem& problem, bool is_padding, FindPanelKernel find_kerne
       axes[0].size * element <= kLongestUnit) {
     panel_.unit_bytes *= take_least(axes, [](const CopyAxis&) { return 0; }).size;
   }
+  if (!is_padding) offsets_ = list_short_axes(axes, panel_.unit_bytes);
   panel_.written = take_least(axes, [](const CopyAxis&) { return 0; });
   const int64_t written_step = std::abs(panel_.written.source_stride);
   const auto source_step = [](const CopyAxis& axis) { return std::abs(axis.source_stride); };
@@ -76,7 +104,7 @@ Box::Box(const CopyProblem& problem, bool is_padding, FindPanelKernel find_kerne
     loops_[loop_count_++] = axis;
     panel_count_ *= axis.size;
   }
-  kernel_ = find_kernel(panel_);
+  kernel_ = find_kernel(usual_panel());
 }
 
 int64_t Box::cut(CopyAxis& axis, int64_t wanted, int64_t least) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <vector>
 
 #include "cpu/copy/copy.h"
 
@@ -27,7 +28,7 @@ class Box {
       from += index[a] * loops_[a].source_stride;
       to += index[a] * loops_[a].destination_stride;
     }
-    Panel panel = panel_;
+    Panel panel = usual_panel();
     for (int64_t number = panels.begin; number < panels.end; ++number) {
       panel.written.size = extent(0, index[0], panel_.written.size);
       panel.read.size = extent(1, index[1], panel_.read.size);
@@ -54,6 +55,12 @@ class Box {
   // Adds the loop over an axis's pieces, of which the last takes the remainder too.
   int64_t cut(CopyAxis& axis, int64_t wanted, int64_t least = kLeastPanelCut);
 
+  [[nodiscard]] Panel usual_panel() const {
+    Panel panel = panel_;
+    panel.offsets = offsets_.empty() ? nullptr : offsets_.data();
+    return panel;
+  }
+
   [[nodiscard]] int64_t extent(int a, int64_t index, int64_t piece) const {
     return index + 1 == loops_[a].size ? piece + remainders_[a] : piece;
   }
@@ -63,6 +70,7 @@ class Box {
   int64_t destination_offset_;
   int64_t bytes_;
   Panel panel_{};
+  std::vector<int64_t> offsets_;
   PanelKernel kernel_;
   std::array<CopyAxis, kMostLoops> loops_;
   std::array<int64_t, kPanelAxes> remainders_{};

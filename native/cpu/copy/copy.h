@@ -12,12 +12,17 @@ namespace pyops::cpu {
 // A longer run is an axis of its own, which can be cut.
 inline constexpr int kLongestUnit = 128;
 
+// Rows of block moves are often short, and shuffles within sixteen bytes are cheap at every level.
+inline constexpr int kShuffleBytes = 16;
+
 // Three nested axes of units, which are runs of bytes that are adjacent on both sides.
 struct Panel {
   int64_t unit_bytes;
   CopyAxis written;  // the fastest in the destination
   CopyAxis read;     // of the others, the fastest in the source
   CopyAxis repeated;
+  // If not null, `written` stands for several axes, and these are its offsets in the source.
+  const int64_t* offsets = nullptr;
   bool streams = false;  // if so it is one long unit, to be written past the caches
 };
 

@@ -48,7 +48,7 @@ class Slabs {
     usual_ = cut_slab(narrowed(problem, a, {0, thickness_}), find_kernel);
     last_ = cut_slab(narrowed(problem, a, {0, rest}), find_kernel);
     if (2 * bytes_ >= kLeastStreamedBytes && !usual_.later.empty() && is_dense_slab(problem, a)) {
-      stream_ = find_kernel({1, {}, {}, {}, /*streams=*/true});
+      stream_ = find_kernel({1, {}, {}, {}, nullptr, /*streams=*/true});
       destination_lines_ = {};
     }
   }

@@ -9,9 +9,6 @@
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
 
-// Rows of block moves are often short, and shuffles within sixteen bytes are cheap at every level.
-constexpr int kShuffleBytes = 16;
-
 template <class T>
 inline constexpr int kRowLanes = kShuffleBytes / sizeof(T);
 
@@ -224,6 +221,17 @@ void gather_lines(const Panel& panel, const char* source, char* destination) {
                 });
 }
 
+template <class T>
+void look_up_lines(const Panel& panel, const char* source, char* destination) {
+  const int64_t size = panel.written.size;
+  const int64_t* offsets = panel.offsets;
+  for_each_line(panel.read, panel.repeated, source, destination, [=](const char* from, char* to) {
+#pragma GCC unroll 4
+    for (int64_t i = 0; i < size; ++i)
+      store(to + i * int64_t{sizeof(T)}, load<T>(from + offsets[i]));
+  });
+}
+
 // Moves each unit in pieces of `kBytes`; with `kExact` it is one.
 template <int kBytes, bool kExact>
 void move_units(const Panel& panel, const char* source, char* destination) {
@@ -262,7 +270,8 @@ PanelKernel find_unit_mover(int64_t unit) {
 template <class T>
 PanelKernel find_vector_kernel(const Panel& panel) {
   constexpr int64_t kBytes = sizeof(T);
-  const auto& [unit, written, read, repeated, streams] = panel;
+  const auto& [unit, written, read, repeated, offsets, streams] = panel;
+  if (offsets != nullptr) return look_up_lines<T>;
   if (written.size >= kRowLanes<T>) {
     if (written.source_stride == 0) return gather_lines<T, 0>;
     if (written.source_stride == -kBytes) return gather_lines<T, -1>;
