@@ -71,9 +71,10 @@ Estimate estimate(const PoolProblem& problem, const Dims& tile) {
 bool gains_by_tiles(const PoolProblem& problem, Reading reading) {
   const int64_t cells_per_window = problem.input_plane() / problem.output_plane();
   const bool is_dense = cells_per_window <= kMostCollectedBytes / bytes_of(problem.dtype);
-  if (reading == Reading::kKeeps) return is_dense && problem.compact();
+  if (reading == Reading::kKeeps || !may_share_cells(problem)) return is_dense && problem.compact();
   // Its marks give threads only whole outer slices to share.
-  return is_dense || problem.outer < kMarkedSlices / 4;
+  const bool is_large = problem.input_count() * bytes_of(problem.dtype) >= kLeastPrefetchedBytes;
+  return is_dense || (is_large && problem.outer < kMarkedSlices / 4);
 }
 
 // For column-major indices that are bad or outside their windows.

@@ -93,7 +93,9 @@ int64_t moved_bytes(const PoolProblem& problem) {
 }  // namespace
 
 bool gains_by_scattering_directly(const PoolProblem& problem, Overlap overlap) {
-  if (problem.compact() || moved_bytes(problem) >= kLeastStreamedBytes) return false;
+  const bool is_sparse = problem.input_plane() / problem.output_plane() >= kLeastSparseCells;
+  const int64_t most_bytes = is_sparse ? kLargestClearedBytes : kLeastStreamedBytes;
+  if (problem.compact() || moved_bytes(problem) >= most_bytes) return false;
   if (rounds_sums(problem, overlap) && !has_disjoint_windows(problem)) return false;
   if (slice_bytes(problem) > kLargestDirectSliceBytes) {
     // Only clearing is then shared, so the windows must be few and far apart.

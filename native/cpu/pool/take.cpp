@@ -5,6 +5,7 @@
 
 #include "common/dtype.h"
 #include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
 #include "cpu/threads.h"
 
 namespace pyops::cpu::pool {
@@ -203,7 +204,13 @@ Prepared prepare_take(const PoolProblem& problem, pyops_device /*device*/) {
                 []<class Bits, class Index>(Bits, Index) { return &take<Bits, Index>; });
 }
 
-Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device /*device*/) {
+bool may_share_cells(const PoolProblem& problem) {
+  // An index in the plane may lie outside its window.
+  return problem.output_plane() > 1 && !(problem.compact() && has_disjoint_windows(problem));
+}
+
+Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device device) {
+  if (!may_share_cells(problem)) return prepare_take(problem, device);
   Launch once =
       launch(problem, mark_groups(problem), problem.input_count(),
              []<class Bits, class Index>(Bits, Index) { return &take_once<Bits, Index>; });

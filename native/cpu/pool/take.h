@@ -8,6 +8,9 @@ namespace pyops::cpu::pool {
 
 Prepared prepare_take(const PoolProblem& problem, pyops_device device);
 
+// Whether two windows can name one cell.
+bool may_share_cells(const PoolProblem& problem);
+
 // Of the windows that name one cell, only the last reads it.
 Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device device);
 

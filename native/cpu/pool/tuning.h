@@ -48,6 +48,10 @@ inline constexpr int64_t kLeastStridesPerTile = 8;
 inline constexpr int64_t kAheadBytes = 4096;
 // A slice of dx up to this size stays cached between being cleared and being added to.
 inline constexpr int64_t kLargestDirectSliceBytes = 256 << 10;
+// With so many cells for each window, clearing is nearly all the work. Up to this size, the C
+// library does that faster than streaming.
+inline constexpr int64_t kLeastSparseCells = 16;
+inline constexpr int64_t kLargestClearedBytes = 64 << 20;
 // This many slices are enough for threads to share, and this many windows are too few to need it.
 inline constexpr int64_t kLeastSharedSlices = 16;
 inline constexpr int64_t kMostUnsharedWindows = 16 << 10;
