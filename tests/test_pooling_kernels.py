@@ -287,6 +287,8 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
         (np.int8, 48),
         (np.uint16, 48),
         (np.int16, 48),
+        (np.int32, 6),
+        (np.uint32, 50),
         (np.int8, 2**8),
         (np.uint8, 2**8),
         (np.uint8, 2**14),

@@ -29,6 +29,23 @@ struct BytePairAverage : Summing<uint8_t, uint32_t> {
   }
 };
 
+// ShortIntegerAverage's way, in float64, which is exact enough for 2^14 terms of 32 bits.
+template <class T>
+struct WordAverage : IntegerSum<T, int64_t> {
+  static_assert(kMostPlaces <= 1 << 14);
+  using Divisor = Average<double>::Divisor;
+
+  static __device__ Divisor divisor(int terms) { return {static_cast<double>(terms), 1.0 / terms}; }
+
+  static __device__ T value(int64_t sum, Divisor divisor) {
+    constexpr double kMiddle = 0x1.8p52;
+    const double total = bit_cast<double>(bit_cast<int64_t>(kMiddle) + sum) - kMiddle;
+    const double rough = total * divisor.reciprocal;
+    const double quotient = fma(fma(-rough, divisor.terms, total), divisor.reciprocal, rough);
+    return static_cast<T>(bit_cast<int64_t>(quotient + kMiddle));
+  }
+};
+
 // If a sum isn't finite, the walk goes again with smaller terms and replaces just those results.
 template <class Reducer, class Walk>
 __global__ void __launch_bounds__(Walk::kResidentThreads)
@@ -80,7 +97,7 @@ std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyop
         if (problem.tap_count() <= most_terms_of_short_average(sizeof(T)))
           return with(ShortIntegerAverage<T>{});
       }
-      return with(IntegerAverage<T>{});
+      return with(std::conditional_t<sizeof(T) <= 4, WordAverage<T>, IntegerAverage<T>>{});
     }
   });
 }
