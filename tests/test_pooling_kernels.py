@@ -302,5 +302,8 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
             x[0, : length // 2] += 1
             x[1, : length // 2] -= 1
             x = np.tile(rng.permuted(x, axis=1), 2 if length < 2**10 else 1)
-            problems.append(average_problem(Pooling(x.shape, Window((length,)), False), x))
+            # Windows that overlap have the same means, and reach other kernels.
+            for stride in (length, length // 3) if length < 2**10 else (length,):
+                pooling = Pooling(x.shape, Window((length,), stride), False)
+                problems.append(average_problem(pooling, x))
     kernel.check_all(problems)

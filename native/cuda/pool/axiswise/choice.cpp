@@ -39,21 +39,6 @@ double moved_bytes(const PoolProblem& problem) {
          static_cast<double>(problem.output_count()) * (bytes + problem.index_bytes);
 }
 
-// The wide kernel reads several elements at a time where it can, which pays on larger windows.
-bool suits_pieces(const PoolProblem& problem) {
-  constexpr double kLeastBytes = 4e6;
-  constexpr double kMostOverlap = 2.5;
-  constexpr int64_t kLeastTapsOfVectors = 16;
-  constexpr int64_t kLeastAdaptiveTaps = 28;
-  const int bytes = bytes_of(problem.dtype);
-  if (bytes == 1 || is_dilated(problem)) return false;
-  if (!has_channel_vectors(problem))
-    return problem.adaptive() && problem.tap_count() >= kLeastAdaptiveTaps;
-  if (problem.tap_count() >= kLeastTapsOfVectors)
-    return problem.adaptive() || overlap_of(problem) < kMostOverlap;
-  return problem.adaptive() && bytes == 2 && moved_bytes(problem) >= kLeastBytes;
-}
-
 // The cache lines that one tap of a warp's windows lies in.
 double lines_per_load(const AxiswiseShapes& shapes) {
   constexpr double kWarp = 32;
@@ -110,7 +95,7 @@ bool suits_axiswise_forward(const PoolProblem& problem) {
   if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
   if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
   if (has_channel_vectors(problem) && suits_small_norms(problem)) return false;
-  return !suits_whole_passes(problem) && !suits_pieces(problem) && !suits_columns(problem);
+  return !suits_whole_passes(problem) && !suits_columns(problem);
 }
 
 std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device) {

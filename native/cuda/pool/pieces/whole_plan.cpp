@@ -18,7 +18,7 @@ constexpr int kUsualSteps = 16;
 constexpr int kFewestSteps = 4;
 // A second launch costs as much as this many.
 constexpr int kStepsOfALaunch = 12;
-constexpr int kBusyThreads = 512;  // of a multiprocessor
+constexpr int kBusyThreads = 256;  // of a multiprocessor
 constexpr int kUsualThreads = 128;
 // Shorter rows are better read from shared memory.
 constexpr int kShortestRowBytes = 256;
