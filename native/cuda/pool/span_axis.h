@@ -101,8 +101,6 @@ struct SpanAxis {
   [[nodiscard]] int most_windows_anywhere_over(int cells) const;
   // The same, with the axis cut into such runs.
   [[nodiscard]] int most_windows_over(int cells) const;
-  // The cells after which the windows repeat, or 1 if that is many.
-  [[nodiscard]] int short_period() const { return period_.cells <= 4 ? period_.cells : 1; }
 
   int input = 1;
   int output = 1;

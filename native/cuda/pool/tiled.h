@@ -17,7 +17,7 @@ Prepared prepare_retrace(const PoolProblem& problem, pyops_device device);
 // strides divide.
 std::optional<Launch> prepare_gather(const PoolProblem& problem, const SmallProblem& small,
                                      const DeviceLimits& limits);
-// The max gradient, for any window that a tile has room for.
+// The max gradient of floats, for any window that a tile has room for.
 Prepared prepare_scatter(const PoolProblem& problem, const SmallProblem& small,
                          pyops_device device);
 

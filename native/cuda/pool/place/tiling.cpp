@@ -87,7 +87,7 @@ class CellTiler {
     }
     // Fewer tiles are better still if they save enough halo.
     while (overwork(best) > kWorthwhileGain &&
-           (budget = 2 * budget + kReservedBytes / 2) <= budget_for(2)) {
+           (budget = 2 * budget + kReservedBytes / 2.0) <= budget_for(2)) {
       const CellTiling larger = fitted(budget);
       if (overwork(larger) * kWorthwhileGain > overwork(best)) break;
       best = larger;

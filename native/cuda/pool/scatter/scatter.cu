@@ -1,4 +1,4 @@
-// The tiled max gradient.
+// The max gradient of floats, where many windows overlap.
 #include "cuda/pool/plain/scatter.h"
 #include "cuda/pool/reducers.cuh"
 #include "cuda/pool/scatter/locators.cuh"
@@ -165,7 +165,7 @@ __global__ void __launch_bounds__(kScatterThreads, 3)
 using ScatterKernel = void (*)(ScatterTiling, GradientOperands);
 
 ScatterKernel kernel_of(const PoolProblem& problem) {
-  return visit_summable(problem.dtype, [&]<class Stored>(Stored) -> ScatterKernel {
+  return visit_float(problem.dtype, [&]<class Stored>(Stored) -> ScatterKernel {
     using T = Native<Stored>;
     if (problem.index_bytes == 1) return scatter_tiles<T, uint8_t>;
     if (problem.index_bytes == 2) return scatter_tiles<T, uint16_t>;
