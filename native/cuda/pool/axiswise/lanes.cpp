@@ -61,7 +61,8 @@ std::optional<LanePitch> LanePlan::pitch_of(const AxiswiseShapes& shapes, int re
 }
 
 std::optional<SmallProblem> narrowed_for_lanes(const PoolProblem& problem) {
-  return has_small_numbers(problem) ? narrowed(problem) : std::nullopt;
+  const std::optional<SmallProblem> small = narrowed(problem);
+  return small && has_small_numbers(problem) ? small : std::nullopt;
 }
 
 }  // namespace pyops::cuda
