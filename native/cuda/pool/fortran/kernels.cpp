@@ -49,9 +49,10 @@ Prepared prepare_finding(const PreparePool& row_major, const PoolProblem& proble
 bool has_deep_halos(const PoolProblem& problem) {
   constexpr double kMuchOverlap = 24;
   constexpr int64_t kManyChannels = 16;
+  constexpr int64_t kLargePlane = 8192;
   const auto overlaps = [](const Axis& axis) { return axis.kernel > axis.stride; };
   return std::ranges::all_of(problem.axis, overlaps) && overlap_of(problem) >= kMuchOverlap &&
-         problem.inner >= kManyChannels;
+         problem.inner >= kManyChannels && problem.input_plane() >= kLargePlane;
 }
 
 PreparePool placing(PlaceJob job) {
