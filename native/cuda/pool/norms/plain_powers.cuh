@@ -49,9 +49,23 @@ struct Squares {
   static __device__ Real gradient(Real slopes, Real x) { return slopes * x; }
 };
 
-// Raises to one power.
-template <class Real>
+// Raises to one power, as exactly as results of type T need. For 16 bits, a logarithm's whole part
+// leaves enough of its fraction.
+template <class T>
 class Exponent {
+ public:
+  explicit Exponent(double power) : power_(static_cast<float>(power)) {}
+
+  [[nodiscard]] __device__ float operator()(float size) const {
+    return two_to_the(power_ * logarithm_near_one(size));
+  }
+
+ private:
+  float power_;
+};
+
+template <>
+class Exponent<double> {
  public:
   explicit Exponent(double power) : power_(power) {}
 
@@ -83,7 +97,7 @@ class Exponent<float> {
   float low_;
 };
 
-template <class Real>
+template <class T, class Real = Sum<T>>
 class AnyPower {
  public:
   static constexpr bool kSums = true;
@@ -109,16 +123,16 @@ class AnyPower {
 
  private:
   double p_;
-  Exponent<Real> of_terms_;
-  Exponent<Real> of_sums_;
-  Exponent<Real> of_cells_;
+  Exponent<T> of_terms_;
+  Exponent<T> of_sums_;
+  Exponent<T> of_cells_;
 };
 
 template <class T, class Visit>
 auto visit_plain_power(double p, const Visit& visit) {
   if (p == 1) return visit(FirstPower<Sum<T>>{});
   if (p == 2) return visit(Squares<T>{});
-  return visit(AnyPower<Sum<T>>(p));
+  return visit(AnyPower<T>(p));
 }
 
 }  // namespace pyops::cuda
