@@ -69,31 +69,39 @@ Prepared prepare_tiled_forward(const PoolProblem& problem, pyops_device device) 
   return prepare_forward(problem, device);
 }
 
-bool has_vectors_to_gather(const PoolProblem& problem) {
-  const int64_t row_bytes = problem.axis[2].input * bytes_of(problem.dtype);
-  return has_channel_vectors(problem) || (problem.inner == 1 && row_bytes % kChunkBytes == 0);
+// With fewer cells, an average's gradient goes to the kernel that starts soonest.
+constexpr int64_t kManyCells = 1 << 18;
+
+// Whether the wide kernel is faster than lanes on this average's gradient.
+bool suits_spread(const PoolProblem& problem) {
+  const auto hardly_overlaps = [](const Axis& axis) {
+    return axis.adaptive ? axis.output <= axis.input
+                         : axis.kernel <= (axis.stride > 1 ? 2 * axis.stride : 1);
+  };
+  if (is_dilated(problem) || !std::ranges::all_of(problem.axis, hardly_overlaps)) return false;
+  if (problem.input_count() < kManyCells) return true;
+  return problem.axis[1].input > 1 && problem.output_plane() > 1 &&
+         problem.input_count() <= INT32_MAX / 2;
 }
 
-// Whether the wide kernel is the faster on this average's gradient.
-bool suits_spread(const PoolProblem& problem) {
-  constexpr int64_t kLeastCells = 1 << 18;
-  const auto hardly_overlaps = [](const Axis& axis) {
-    return axis.adaptive ? axis.output <= axis.input : axis.kernel <= axis.stride;
-  };
-  return problem.axis[1].input > 1 && problem.output_plane() > 1 && !is_dilated(problem) &&
-         std::ranges::all_of(problem.axis, hardly_overlaps) &&
-         problem.input_count() >= kLeastCells && problem.input_count() <= INT32_MAX / 2;
+// A large average's gradient has faster kernels, unless a column's lanes are vectors.
+bool suits_gather(const PoolProblem& problem) {
+  if (problem.adaptive()) return false;
+  if (problem.index_bytes > 0 || problem.input_count() < kManyCells || has_channel_vectors(problem))
+    return true;
+  const int64_t row_bytes = problem.axis[2].input * bytes_of(problem.dtype);
+  return problem.inner == 1 && (row_bytes % kChunkBytes == 0 || !suits_spread(problem));
 }
 
 Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device) {
   const std::optional<SmallProblem> small = narrowed(problem);
   if (!small) return Refusal{"an axis has 2^31 cells or more"};
-  const bool spreads = problem.index_bytes == 0 && suits_spread(problem);
-  if (!problem.adaptive() && (!spreads || has_vectors_to_gather(problem))) {
+  if (suits_gather(problem)) {
     if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device)))
       return *std::move(launch);
   }
-  if (spreads) return Refusal{"the wide kernel is faster where windows hardly overlap"};
+  if (problem.index_bytes == 0 && suits_spread(problem))
+    return Refusal{"the wide kernel is faster where windows hardly overlap"};
   if (problem.index_bytes == 0 && suits_axiswise_gradient(problem)) {
     if (std::optional<Launch> launch = prepare_axiswise_gradient(problem, device))
       return *std::move(launch);

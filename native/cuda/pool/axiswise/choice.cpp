@@ -94,7 +94,7 @@ bool suits_tile_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
 bool suits_axiswise_forward(const PoolProblem& problem) {
   if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
   if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
-  if (has_channel_vectors(problem) && suits_small_norms(problem)) return false;
+  if (suits_small_norms(problem)) return false;
   return !suits_whole_passes(problem) && !suits_columns(problem);
 }
 
@@ -114,6 +114,12 @@ bool suits_axiswise_gradient(const PoolProblem& problem) {
   if (sums_drift(problem)) return false;
   const double overlap = overlap_of(problem);
   if (has_channel_vectors(problem)) return overlap >= kLeastOverlapOfVectors;
+  // On short windows along one axis, the wide kernel keeps up only in float32.
+  constexpr int64_t kShortWindow = 8;
+  const Axis& row = problem.axis[2];
+  if (problem.dtype != PYOPS_FLOAT32 && problem.input_plane() == row.input && row.output > 1 &&
+      row.kernel <= kShortWindow)
+    return true;
   return overlap >= (problem.adaptive() ? kLeastAdaptiveOverlap : kLeastOverlap) ||
          is_dilated(problem) || (problem.outer <= kFewPlanes && problem.output_plane() > 1);
 }

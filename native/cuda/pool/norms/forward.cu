@@ -30,7 +30,7 @@ __global__ void __launch_bounds__(kSpreadThreads, 4)
 template <class Norm, class T = typename Norm::Element>
 Launch window_by_window(const PoolProblem& problem, const SpanProblem& spans, const Norm& norm) {
   using Queue = std::function<void(const Call&, const NormOperands<T>&)>;
-  const Queue queue = in_widest_lanes<Norm>(problem, [&](auto kind) -> Queue {
+  const Queue queue = in_widest_lanes<Norm, false>(problem, [&](auto kind) -> Queue {
     constexpr LaneKind kKind = decltype(kind)::value;
     return [plan = LpLanes<T, kKind>::plan(problem, spans, &SpanAxis::output), norm](
                const Call& call, const NormOperands<T>& data) {
@@ -45,9 +45,7 @@ Launch window_by_window(const PoolProblem& problem, const SpanProblem& spans, co
 }  // namespace
 
 bool suits_small_norms(const PoolProblem& problem) {
-  return problem.reduction == Reduction::kLp && (problem.p == 1 || problem.p == 2) &&
-         problem.dtype != PYOPS_FLOAT64 && problem.tap_count() <= kFewLpTaps &&
-         (has_channel_vectors(problem) || has_rows_of_pairs(problem)) && SpreadPlan::fits(problem);
+  return is_small_low_norm(problem) && has_channel_vectors(problem) && SpreadPlan::fits(problem);
 }
 
 Prepared prepare_small_norms(const PoolProblem& problem) {

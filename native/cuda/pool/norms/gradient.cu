@@ -137,7 +137,8 @@ class LpGradient {
       : problem_(problem), spans_(spans), norm_(norm) {}
 
   [[nodiscard]] Launch window_by_window() const {
-    const Pass find = in_widest_lanes<Norm>(problem_, [&](auto kind) { return finding<kind>(); });
+    const Pass find =
+        in_widest_lanes<Norm, true>(problem_, [&](auto kind) { return finding<kind>(); });
     // Neighbouring threads of wide windows would write a few bytes of each sector at a time.
     const bool scatters = spans_.inner * int64_t{sizeof(T)} < kSectorBytes &&
                           spans_.axis[2].kernel > kWidestToScatter;
@@ -200,7 +201,8 @@ class LpGradient {
 
 // Where a thread reads vectors and no other shares its cells, it needs no shared memory.
 bool suits_vectors_of_windows(const PoolProblem& problem, const SpanProblem& spans) {
-  return suits_small_norms(problem) && problem.tap_count() > 1 &&
+  return is_small_low_norm(problem) &&
+         (has_channel_vectors(problem) || has_rows_of_pairs(problem)) && problem.tap_count() > 1 &&
          spans.most_windows_over_a_cell() == 1;
 }
 

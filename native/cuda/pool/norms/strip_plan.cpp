@@ -166,7 +166,12 @@ void for_each_draft(const SmallProblem& problem, int element_bytes, const Visit&
 // Roughly, and in the same units. Tiles also take longer to start.
 double cost_in_tiles(const PoolProblem& problem, const DeviceLimits& limits) {
   constexpr double kPerMultiprocessor = 300'000;
-  const double per_cell = 62 + 12 * lesser(overlap_of(problem), 16.0);
+  // Many channels leave a tile few places, and so more halo.
+  constexpr double kHaloWithChannels = 4;
+  const bool has_much_halo = problem.inner * bytes_of(problem.dtype) >= kSectorBytes &&
+                             problem.axis[1].kernel > problem.axis[1].stride;
+  const double per_cell =
+      (62 + 12 * lesser(overlap_of(problem), 16.0)) * (has_much_halo ? kHaloWithChannels : 1);
   return kPerMultiprocessor * limits.multiprocessors +
          per_cell * static_cast<double>(problem.input_count());
 }

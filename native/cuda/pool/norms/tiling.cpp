@@ -13,6 +13,8 @@ constexpr int kWarp = 32;
 // A longer float32 sum loses too much.
 constexpr int kMostTapsInLine = 1024;
 static_assert(kMostTapsInLine < 1 << kTapCountBits);
+// Keeps the volume of whole slabs within 64 bits.
+constexpr int64_t kFarthestReach = 1 << 16;
 
 // The problem with all five axes alike, and those that have passes, slowest first.
 struct Geometry {
@@ -341,7 +343,9 @@ std::optional<NormTiling> tile_norms(const PoolProblem& problem, NormJob job,
                                      const DeviceLimits& limits) {
   constexpr int kReservedBytes = 1 << 10;
   const std::optional<SmallProblem> small = narrowed(problem);
-  const auto is_long = [](const Axis& axis) { return axis.kernel > kMostTapsInLine; };
+  const auto is_long = [](const Axis& axis) {
+    return axis.kernel > kMostTapsInLine || greater(axis.stride, axis.extent()) > kFarthestReach;
+  };
   if (!small || !has_small_slices(problem) || std::ranges::any_of(problem.axis, is_long))
     return std::nullopt;
   const Geometry geometry(*small, bytes_of(problem.dtype), !job.sums && problem.p != 1, job);

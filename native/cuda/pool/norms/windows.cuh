@@ -10,6 +10,12 @@ namespace pyops::cuda {
 // Larger windows are summed in pieces, which are read in whole sectors.
 inline constexpr int64_t kFewLpTaps = 32;
 
+// Whether there are kernels that take these windows in vectors.
+inline bool is_small_low_norm(const PoolProblem& problem) {
+  return problem.reduction == Reduction::kLp && (problem.p == 1 || problem.p == 2) &&
+         problem.dtype != PYOPS_FLOAT64 && problem.tap_count() <= kFewLpTaps;
+}
+
 // Whether rows are whole vectors that windows two cells wide cover exactly.
 inline bool has_rows_of_pairs(const PoolProblem& problem) {
   const Axis& row = problem.axis[2];
@@ -206,8 +212,8 @@ class LpWindows {
 };
 
 // Queues a kernel with the widest lanes that the problem and the addresses allow. `make(kind)`
-// gives a function that queues it with that kind.
-template <class Norm, class Make>
+// gives a function that queues it with that kind. Pairs are tried only if kHasPairs.
+template <class Norm, bool kHasPairs, class Make>
 auto in_widest_lanes(const PoolProblem& problem, const Make& make) {
   using enum LaneKind;
   using Queue = decltype(make(std::integral_constant<LaneKind, kSlices>{}));
@@ -216,7 +222,9 @@ auto in_widest_lanes(const PoolProblem& problem, const Make& make) {
   if constexpr (kIsLow<Norm>) {
     if (has_channel_vectors(problem))
       in_vectors = make(std::integral_constant<LaneKind, kChannels>{});
-    if (has_rows_of_pairs(problem)) in_vectors = make(std::integral_constant<LaneKind, kPairs>{});
+    if constexpr (kHasPairs) {
+      if (has_rows_of_pairs(problem)) in_vectors = make(std::integral_constant<LaneKind, kPairs>{});
+    }
   }
   if (!in_vectors) return in_slices;
   return Queue([in_vectors, in_slices](const Call& call, const auto& data) {

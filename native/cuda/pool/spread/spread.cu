@@ -137,25 +137,28 @@ Launch to_cells(const PoolProblem& problem, const SpanProblem& spans) {
 // By whichever of the kernels for little overlap suits.
 std::optional<Launch> with_shared_set_up(const PoolProblem& problem, const SpanProblem& spans,
                                          pyops_device device) {
-  // Marching takes longer to start, but is best with narrow elements, few channels and tiny planes.
-  constexpr int64_t kLeastCellsToMarch = 1 << 17;
+  // Kernels with shared memory take longer to start.
+  constexpr int64_t kLeastCells = 1 << 18;
+  // Marching is best with narrow elements, few channels and tiny planes.
   constexpr int64_t kLeastBytesToPrefer = 8 << 20;
   constexpr int64_t kLeastPlaneForPeriods = 128;
   const int bytes = bytes_of(problem.dtype);
   const bool has_vectors = has_channel_vectors(problem);
+  if (!has_vectors && problem.input_count() < kLeastCells) return std::nullopt;
   const auto in_vectors_or_periods = [&] {
     return has_vectors ? spread_in_regions(problem, spans)
                        : spread_in_periods(problem, spans, limits_of(device));
   };
   const auto otherwise = [&]() -> std::optional<Launch> {
-    if (problem.input_count() < kLeastCellsToMarch) return std::nullopt;
+    if (problem.input_count() < kLeastCells) return std::nullopt;
     return has_one_axis(spans) ? spread_in_lines(problem, spans)
                                : spread_by_marching(problem, spans, device);
   };
-  const bool marches_first =
-      !has_one_axis(spans) && problem.input_count() * bytes >= kLeastBytesToPrefer &&
-      (has_vectors ? problem.inner * bytes < 2 * kSectorBytes
-                   : bytes != sizeof(float) || problem.input_plane() < kLeastPlaneForPeriods);
+  const bool marches_first = !has_one_axis(spans) &&
+                             problem.input_count() * bytes >= kLeastBytesToPrefer &&
+                             (has_vectors ? problem.inner * bytes < 2 * kSectorBytes
+                                          : bytes != sizeof(float) || problem.inner > 1 ||
+                                                problem.input_plane() < kLeastPlaneForPeriods);
   if (std::optional<Launch> launch = marches_first ? otherwise() : in_vectors_or_periods())
     return launch;
   return marches_first ? in_vectors_or_periods() : otherwise();
