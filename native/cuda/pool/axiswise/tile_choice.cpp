@@ -81,8 +81,10 @@ std::optional<ChosenTile> choose_tile(const AxiswiseShapes& shapes, const Device
   constexpr double kGrowth = 1.45;
   // The first pass needs some room for the cache.
   const double most = limits.shared_bytes_per_block * 0.88;
-  const int64_t job =
-      greater(volume(shapes.source), volume(shapes.target)) / shapes.form.lanes * shapes.form.bytes;
+  Extent after_first_pass = shapes.source;
+  after_first_pass[1] = lesser(shapes.source[1], shapes.target[1]);
+  const int64_t job = greater(volume(after_first_pass), volume(shapes.target)) / shapes.form.lanes *
+                      shapes.form.bytes;
   double budget = tile_budget(job, kUsualSharedBytes, limits);
   // A small job is better spread over the GPU.
   const double largest =
