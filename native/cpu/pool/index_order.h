@@ -1,31 +1,15 @@
-// The order in which cells or taps are numbered, or in which they settle ties.
+// An index's order, over the dimensions of a tile.
 #pragma once
 
+#include "common/index_order.h"
 #include "cpu/pool/tiles.h"
 
 namespace pyops::cpu::pool {
 
-// Column-major is for reversed problems (see kFortranVariant).
-enum class IndexOrder : uint8_t { kRowMajor, kColumnMajor };
-
-// The axis that is so many from the slowest in this order.
-constexpr int axis_at(IndexOrder order, int rank) {
-  return order == IndexOrder::kRowMajor ? rank : kSpatialAxes - 1 - rank;
-}
-
-// How many values an index tells apart along an axis.
-inline int64_t digits_along(const PoolProblem& problem, int a) {
-  return problem.compact() ? problem.axis[a].kernel : problem.axis[a].input;
-}
-
 // What a step along each dimension adds to an index.
 inline Dims index_weights(const PoolProblem& problem, IndexOrder order) {
   Dims weights{};
-  int64_t weight = 1;
-  for (int rank = kSpatialAxes - 1; rank >= 0; --rank) {
-    weights[dim_of(axis_at(order, rank))] = weight;
-    weight *= digits_along(problem, axis_at(order, rank));
-  }
+  for (int a = 0; a < kSpatialAxes; ++a) weights[dim_of(a)] = index_weight(problem, order, a);
   return weights;
 }
 

@@ -78,7 +78,7 @@ template <class Index>
 Words pixels_of_digits(const Aim& aim, Words index, int64_t entry) {
   const Division high = aim.splits_slices ? divide<Index>(index, aim.slice) : Division{{}, index};
   const Division low = divide<Index>(high.remainder, aim.row);
-  const bool by_rows = aim.order == pool::IndexOrder::kRowMajor;
+  const bool by_rows = aim.order == IndexOrder::kRowMajor;
   const auto along = [&](int a, Words digit, Words start) {
     if constexpr (sizeof(Index) < sizeof(int32_t)) {
       return digit * aim.dilation[a] + aim.first_tap[a] + start;
@@ -121,7 +121,7 @@ template <class Index>
     if constexpr (sizeof(Index) < sizeof(int32_t)) {
       const auto taps = lanes.template load<Vector<Index, kCount>>(index);
       pixels = pixels_of_digits<Index>(aim, convert<uint32_t>(taps), entry);
-    } else if (aim.order == pool::IndexOrder::kColumnMajor) {
+    } else if (aim.order == IndexOrder::kColumnMajor) {
       pixels = pixels_of_digits<Index>(aim, load_relative(index, 0, lanes), entry);
     } else {
       pixels = pixels_of_cells(aim, index, lanes);
@@ -230,7 +230,7 @@ void collect_loop(const Batch& shared_batch, const uint32_t* targets, uint32_t s
 }
 
 pool::AimLoop aim_loop_for(const PoolProblem& problem) {
-  return {pool::IndexOrder::kRowMajor, kCount,
+  return {IndexOrder::kRowMajor, kCount,
           visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; })};
 }
 

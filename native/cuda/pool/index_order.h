@@ -1,32 +1,20 @@
-// How an index numbers cells or taps, and which of several windows counts as the last.
+// An index's order, in 32 bits.
 #pragma once
 
 #include <array>
 
-#include "common/pool_problem.h"
+#include "common/index_order.h"
 #include "cuda/fast_divide.h"
 
 namespace pyops::cuda {
 
-// Column-major is for reversed problems (see kFortranVariant).
-enum class IndexOrder : uint8_t { kRowMajor, kColumnMajor };
-
 // What a step along each axis adds to an index.
 using IndexWeights = std::array<uint32_t, kSpatialAxes>;
-
-inline int64_t digit_count(const PoolProblem& problem, int a) {
-  return problem.compact() ? problem.axis[a].kernel : problem.axis[a].input;
-}
 
 // For planes of fewer than 2^32 cells.
 inline IndexWeights weights_of(const PoolProblem& problem, IndexOrder order) {
   IndexWeights weights{};
-  uint32_t weight = 1;
-  for (int turn = 0; turn < kSpatialAxes; ++turn) {
-    const int a = order == IndexOrder::kColumnMajor ? turn : kSpatialAxes - 1 - turn;
-    weights[a] = weight;
-    weight *= digit_count(problem, a);
-  }
+  for (int a = 0; a < kSpatialAxes; ++a) weights[a] = index_weight(problem, order, a);
   return weights;
 }
 
@@ -38,8 +26,8 @@ class Renumbering {
   // For planes of fewer than 2^31 cells.
   Renumbering(const PoolProblem& problem, IndexOrder order)
       : order_(order),
-        depth_(digit_count(problem, 0)),
-        height_(digit_count(problem, 1)),
+        depth_(digits_along(problem, 0)),
+        height_(digits_along(problem, 1)),
         weights_(weights_of(problem, IndexOrder::kRowMajor)),
         limit_(weights_[0] * depth_.divisor()) {}
 

@@ -3,9 +3,9 @@
 
 #include <optional>
 
+#include "common/index_order.h"
 #include "common/kernel.h"
 #include "common/pool_problem.h"
-#include "cuda/pool/index_order.h"
 
 namespace pyops::cuda {
 

@@ -41,7 +41,7 @@ bool plan_addresses(const AxiswiseShapes& shapes, DirectPlan& plan) {
   const Extent box = shapes.box_of({1, 1, 1, 1, 1});
   int64_t span = 0;
   for (int digit = 0; digit < kSpatialAxes; ++digit) {
-    const int a = plan.index.axis_of(digit);
+    const int a = axis_at(shapes.order, digit);
     const SmallAxis& axis = plan.rules[a].axis;
     const int64_t pitch = plan.source_stride[a + 1] * shapes.bytes;
     span += (box[a + 1] - 1) * pitch;

@@ -13,7 +13,7 @@ IndexForm index_form(const AxiswiseShapes& shapes, int bytes) {
   uint32_t passed = 0;
   int codes = 1;
   for (int digit = kSpatialAxes - 1; digit >= 0; --digit) {
-    const int a = form.axis_of(digit);
+    const int a = axis_at(shapes.order, digit);
     const SmallAxis& axis = shapes.rules[a].axis;
     form.per_cell[a] = cells;
     form.per_tap[a] = codes;

@@ -16,13 +16,8 @@ struct LanePitch {
   uint32_t index;   // in a plane index
 };
 
-// A code counts a window's taps, in the order of the index.
+// A code counts a window's taps, in the order of the index. Its first digit is the slowest.
 struct IndexForm {
-  // The first digit of a code is the slowest.
-  [[nodiscard]] int axis_of(int digit) const {
-    return is_reversed ? kSpatialAxes - 1 - digit : digit;
-  }
-
   int bytes;
   bool is_reversed;
   std::array<uint32_t, kSpatialAxes> per_cell;

@@ -1,8 +1,8 @@
 // The shapes that a tile of an axiswise problem takes on its way: see tiling.h.
 #pragma once
 
+#include "common/index_order.h"
 #include "cuda/pool/axiswise/rule.h"
-#include "cuda/pool/index_order.h"
 
 namespace pyops::cuda {
 

@@ -69,6 +69,7 @@ class CellTiler {
   [[nodiscard]] std::optional<CellTiling> tile(const DeviceLimits& limits) const {
     constexpr int kReservedBytes = 2 << 10;
     constexpr int kMostBlocks = 14;
+    constexpr double kClearGain = 1.03;
     constexpr double kWorthwhileGain = 1.15;
     constexpr double kMostSearchesPerWindow = 1.6;
     const auto budget_for = [&](int blocks) {
@@ -83,7 +84,7 @@ class CellTiler {
       if (wider <= budget) continue;
       budget = wider;
       const CellTiling larger = fitted(budget);
-      if (slowness(larger) < slowness(best)) best = larger;
+      if (slowness(larger) * kClearGain < slowness(best)) best = larger;
     }
     // Fewer tiles are better still if they save enough halo.
     while (overwork(best) > kWorthwhileGain &&
