@@ -2,7 +2,7 @@
 #include "common/pool_kernels.h"
 
 #include "cuda/kernels.h"
-#include "cuda/pool/axiswise/axiswise.h"
+#include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/retrace/slices.h"
 #include "cuda/pool/tiled.h"
@@ -57,9 +57,8 @@ bool suits_pieces(const PoolProblem& problem) {
 
 Prepared prepare_tiled_forward(const PoolProblem& problem, pyops_device device) {
   if (suits_pieces(problem)) return Refusal{"the wide kernel is faster on windows this large"};
-  if (suits_axiswise_forward(problem)) {
-    if (std::optional<Launch> launch = prepare_axiswise_forward(problem, device))
-      return *std::move(launch);
+  if (suits_lanes(problem)) {
+    if (std::optional<Launch> launch = prepare_lanes(problem, device)) return *std::move(launch);
   }
   if (problem.adaptive()) return Refusal{kUnevenWindows};
   if (suits_small_norms(problem)) return Refusal{"the wide kernel is faster on these norms"};

@@ -1,8 +1,8 @@
 // The "fortran" pooling kernel: which of its traversals takes which problem.
 #include <algorithm>
 
-#include "cuda/pool/axiswise/axiswise.h"
 #include "cuda/pool/fortran/fortran.h"
+#include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/wide.h"
 #include "cuda/tiling.h"
@@ -37,7 +37,7 @@ bool is_faster_in_rounds(const PoolProblem& problem) {
 Prepared prepare_finding(const PreparePool& row_major, const PoolProblem& problem,
                          pyops_device device) {
   if (!is_faster_in_rounds(problem)) {
-    if (auto launch = prepare_axiswise_extremes(problem, device, IndexOrder::kColumnMajor))
+    if (auto launch = prepare_lane_extremes(problem, device, IndexOrder::kColumnMajor))
       return *std::move(launch);
   }
   if (!narrowed(problem) || greater(problem.input_count(), problem.output_count()) > INT32_MAX)

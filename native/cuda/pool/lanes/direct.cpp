@@ -1,6 +1,6 @@
-#include "cuda/pool/axiswise/direct.h"
+#include "cuda/pool/lanes/direct.h"
 
-#include "cuda/pool/axiswise/choice.h"
+#include "cuda/pool/lanes/choice.h"
 
 namespace pyops::cuda {
 namespace {
@@ -9,7 +9,7 @@ constexpr int kThreads = 128;
 constexpr double kChannelHandicap = 1.1;
 
 // False if the lanes are too far apart, or too many.
-bool plan_threads(const AxiswiseShapes& shapes, DirectPlan& plan) {
+bool plan_threads(const LaneShapes& shapes, DirectPlan& plan) {
   const int lanes = shapes.form.lanes;
   const auto [begin, end] = shapes.grouped;
   const int far_steps = (end - begin) / lanes;
@@ -31,7 +31,7 @@ bool plan_threads(const AxiswiseShapes& shapes, DirectPlan& plan) {
 }
 
 // False if a stride, or the span of a window, is too long.
-bool plan_addresses(const AxiswiseShapes& shapes, DirectPlan& plan) {
+bool plan_addresses(const LaneShapes& shapes, DirectPlan& plan) {
   for (int b = 0; b < kInnerAxis; ++b) {
     const bool moves = greater(shapes.source[b], shapes.target[b]) > 1;
     if (moves && greater(plan.source_stride[b], plan.target_stride[b]) > UINT32_MAX) return false;
@@ -57,7 +57,7 @@ bool plan_addresses(const AxiswiseShapes& shapes, DirectPlan& plan) {
 std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job) {
   const std::optional<SmallProblem> small = narrowed_for_lanes(problem);
   if (!small) return std::nullopt;
-  const AxiswiseShapes shapes(problem, *small, job, kChannelHandicap);
+  const LaneShapes shapes(problem, *small, job, kChannelHandicap);
   if (!suits_direct_walk(problem, shapes)) return std::nullopt;
   DirectPlan plan{};
   static_cast<LanePlan&>(plan) = LanePlan(problem, shapes);

@@ -1,11 +1,11 @@
-#include "cuda/pool/axiswise/lanes.h"
+#include "cuda/pool/lanes/plan.h"
 
 #include <algorithm>
 
 namespace pyops::cuda {
 namespace {
 
-IndexForm index_form(const AxiswiseShapes& shapes, int bytes) {
+IndexForm index_form(const LaneShapes& shapes, int bytes) {
   IndexForm form{};
   form.bytes = bytes;
   form.is_reversed = shapes.order == IndexOrder::kColumnMajor;
@@ -37,7 +37,7 @@ bool has_small_numbers(const PoolProblem& problem) {
 
 }  // namespace
 
-LanePlan::LanePlan(const PoolProblem& problem, const AxiswiseShapes& shapes)
+LanePlan::LanePlan(const PoolProblem& problem, const LaneShapes& shapes)
     : source_stride(dense_strides(shapes.source)),
       target_stride(dense_strides(shapes.target)),
       is_plain(std::ranges::all_of(shapes.rules, &AxisRule::is_plain)),
@@ -48,7 +48,7 @@ LanePlan::LanePlan(const PoolProblem& problem, const AxiswiseShapes& shapes)
       rules(shapes.rules),
       index(index_form(shapes, problem.index_bytes)) {}
 
-std::optional<LanePitch> LanePlan::pitch_of(const AxiswiseShapes& shapes, int results) const {
+std::optional<LanePitch> LanePlan::pitch_of(const LaneShapes& shapes, int results) const {
   const int b = shapes.lane_axis;
   const int64_t step =
       shapes.spreads ? results / shapes.stride_at(b) : int64_t{results} * shapes.stride_at(b);

@@ -3,11 +3,9 @@
 // the array's widths and address. Near the ends of that axis all lanes do the same.
 #pragma once
 
-#include "cuda/pool/axiswise/shapes.h"
+#include "cuda/pool/lanes/shapes.h"
 
 namespace pyops::cuda {
-
-inline constexpr int kMostAxiswiseThreads = 1024;
 
 // From one lane to the next.
 struct LanePitch {
@@ -44,10 +42,10 @@ struct alignas(kChunkBytes) Spans {
 
 struct LanePlan {
   LanePlan() = default;
-  LanePlan(const PoolProblem& problem, const AxiswiseShapes& shapes);
+  LanePlan(const PoolProblem& problem, const LaneShapes& shapes);
 
   // Of lanes this many results apart. Nothing if that is too far for 32 bits.
-  [[nodiscard]] std::optional<LanePitch> pitch_of(const AxiswiseShapes& shapes, int results) const;
+  [[nodiscard]] std::optional<LanePitch> pitch_of(const LaneShapes& shapes, int results) const;
 
   int threads = 0;
   int shared_bytes = 0;

@@ -5,16 +5,18 @@
 // tile's: the first reads the array along the slowest axis, the others read shared memory, and the
 // last writes the results. The average's gradient is the same with windows and cells exchanged.
 //
-// A block takes a tile in each lane (see lanes.h). A place in shared memory holds all lanes, so
+// A block takes a tile in each lane (see plan.h). A place in shared memory holds all lanes, so
 // they move in whole chunks. Every tile and box is whole: the last along an axis overlaps the one
 // before.
 #pragma once
 
-#include "cuda/pool/axiswise/lanes.h"
-#include "cuda/pool/axiswise/places.h"
+#include "cuda/pool/lanes/places.h"
+#include "cuda/pool/lanes/plan.h"
 #include "cuda/runtime.h"
 
 namespace pyops::cuda {
+
+inline constexpr int kMostTileThreads = 1024;
 
 // Its source differs from its results only in the length of one axis.
 struct AxisPass {

@@ -1,7 +1,7 @@
-// What a thread holds of its lanes, and how it reads and writes them: see lanes.h.
+// What a thread holds of its lanes, and how it reads and writes them: see plan.h.
 #pragma once
 
-#include "cuda/pool/axiswise/lanes.h"
+#include "cuda/pool/lanes/plan.h"
 #include "cuda/pool/reducers.cuh"
 
 namespace pyops::cuda {

@@ -3,8 +3,8 @@
 #include <bit>
 #include <cmath>
 
-#include "cuda/pool/axiswise/shapes.h"
-#include "cuda/pool/axiswise/tiling.h"
+#include "cuda/pool/lanes/shapes.h"
+#include "cuda/pool/lanes/tiling.h"
 
 namespace pyops::cuda {
 namespace {
@@ -22,13 +22,13 @@ constexpr double kPerByte = 0.5;
 constexpr double kPerRun = 200;
 
 // The items that a result merges along an axis.
-double taps_along(const AxiswiseShapes& shapes, int b) {
+double taps_along(const LaneShapes& shapes, int b) {
   const SmallAxis& axis = shapes.axis_at(b);
   const double taps = lesser(axis.kernel, axis.input);
   return shapes.spreads ? std::ceil(taps * axis.output / axis.input) : taps;
 }
 
-TilePrice price(const AxiswiseShapes& shapes, const Extent& tile) {
+TilePrice price(const LaneShapes& shapes, const Extent& tile) {
   const auto [lanes, place_bytes] = shapes.form;
   const Extent boxes = shapes.boxes_of(tile);
   const std::array<Extent, kSpatialAxes> results = shapes.results_of(tile);
@@ -44,7 +44,7 @@ TilePrice price(const AxiswiseShapes& shapes, const Extent& tile) {
   return {greater(places(0) + places(1), places(2) / 2) * place_bytes, cost};
 }
 
-Extent fitted(const AxiswiseShapes& shapes, double budget) {
+Extent fitted(const LaneShapes& shapes, double budget) {
   // Thinner tiles waste less where they are alone.
   constexpr int kLeastGroupsAmongLoneTiles = 8;
   const int b = shapes.lane_axis;
@@ -67,7 +67,7 @@ Extent fitted(const AxiswiseShapes& shapes, double budget) {
 }
 
 // The first pass's work, as a multiple of the least.
-double halo_of(const AxiswiseShapes& shapes, const Extent& tile) {
+double halo_of(const LaneShapes& shapes, const Extent& tile) {
   const Extent box = shapes.box_of(tile);
   double halo = 1;
   for (const int b : {2, 3})
@@ -77,7 +77,7 @@ double halo_of(const AxiswiseShapes& shapes, const Extent& tile) {
 
 }  // namespace
 
-std::optional<ChosenTile> choose_tile(const AxiswiseShapes& shapes, const DeviceLimits& limits) {
+std::optional<ChosenTile> choose_tile(const LaneShapes& shapes, const DeviceLimits& limits) {
   constexpr double kGrowth = 1.45;
   // The first pass needs some room for the cache.
   const double most = limits.shared_bytes_per_block * 0.88;
@@ -98,7 +98,7 @@ std::optional<ChosenTile> choose_tile(const AxiswiseShapes& shapes, const Device
   const auto threads =
       static_cast<int>(std::bit_ceil(static_cast<unsigned>(footprint) / kSharedBytesPerThread));
   return ChosenTile{tile,
-                    threads_for(places, std::clamp(threads, kLeastThreads, kMostAxiswiseThreads))};
+                    threads_for(places, std::clamp(threads, kLeastThreads, kMostTileThreads))};
 }
 
 }  // namespace pyops::cuda

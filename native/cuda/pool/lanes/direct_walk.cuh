@@ -1,8 +1,8 @@
 // The walk of a thread that takes whole windows: see direct.h and walks.cuh.
 #pragma once
 
-#include "cuda/pool/axiswise/direct.h"
-#include "cuda/pool/axiswise/lanes.cuh"
+#include "cuda/pool/lanes/direct.h"
+#include "cuda/pool/lanes/states.cuh"
 
 namespace pyops::cuda {
 

@@ -1,6 +1,6 @@
 // Maxima and minima, and their positions, in lanes.
-#include "cuda/pool/axiswise/maxima.cuh"
-#include "cuda/pool/axiswise/walks.cuh"
+#include "cuda/pool/lanes/maxima.cuh"
+#include "cuda/pool/lanes/walks.cuh"
 
 namespace pyops::cuda {
 namespace {
@@ -84,8 +84,8 @@ std::optional<Launch> prepare_extremes(const PoolProblem& problem, pyops_device 
 
 }  // namespace
 
-std::optional<Launch> prepare_axiswise_extremes(const PoolProblem& problem, pyops_device device,
-                                                IndexOrder order) {
+std::optional<Launch> prepare_lane_extremes(const PoolProblem& problem, pyops_device device,
+                                            IndexOrder order) {
   return visit_summable(problem.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;
     if constexpr (!std::is_integral_v<T>) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "cuda/box.cuh"
-#include "cuda/pool/axiswise/tiling.h"
+#include "cuda/pool/lanes/tiling.h"
 
 namespace pyops::cuda {
 

@@ -1,8 +1,8 @@
-// Where windows overlap little, a thread takes one whole window in each lane (see lanes.h),
+// Where windows overlap little, a thread takes one whole window in each lane (see plan.h),
 // straight from the array.
 #pragma once
 
-#include "cuda/pool/axiswise/lanes.h"
+#include "cuda/pool/lanes/plan.h"
 
 namespace pyops::cuda {
 

@@ -1,4 +1,4 @@
-// The maxima of axiswise passes: see pool/reducers.cuh.
+// The maxima of lanes: see pool/reducers.cuh.
 //
 // The slowest axis goes first, so in later passes a tie may come in either order, and
 // `merge_by_codes` lets the lesser code win.

@@ -1,4 +1,4 @@
-#include "cuda/pool/axiswise/shapes.h"
+#include "cuda/pool/lanes/shapes.h"
 
 #include <cmath>
 #include <utility>
@@ -7,8 +7,8 @@
 
 namespace pyops::cuda {
 
-AxiswiseShapes::AxiswiseShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
-                               double channel_handicap)
+LaneShapes::LaneShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
+                       double channel_handicap)
     : LaneJob(job), bytes(bytes_of(problem.dtype)) {
   for (int a = 0; a < kSpatialAxes; ++a) small.axis[a].adaptive = problem.axis[a].adaptive;
   // A plane's slower axis goes to the first pass, which would otherwise only copy.
@@ -22,7 +22,7 @@ AxiswiseShapes::AxiswiseShapes(const PoolProblem& problem, SmallProblem small, c
 }
 
 // The one on which the fewest lanes repeat the work of others.
-void AxiswiseShapes::choose_lane_axis(double channel_handicap) {
+void LaneShapes::choose_lane_axis(double channel_handicap) {
   const std::array<double, kBoxAxes> handicaps{1, 1.05, 1.05, 1.05, channel_handicap};
   const Strides source_strides = dense_strides(source);
   const Strides target_strides = dense_strides(target);
@@ -50,7 +50,7 @@ void AxiswiseShapes::choose_lane_axis(double channel_handicap) {
   }
 }
 
-Extent AxiswiseShapes::box_of(Extent tile) const {
+Extent LaneShapes::box_of(Extent tile) const {
   for (int b = 1; b <= kSpatialAxes; ++b) {
     const SmallAxis& axis = axis_at(b);
     const int64_t size = tile[b];
@@ -62,13 +62,13 @@ Extent AxiswiseShapes::box_of(Extent tile) const {
   return tile;
 }
 
-Extent AxiswiseShapes::boxes_of(Extent tile) const {
+Extent LaneShapes::boxes_of(Extent tile) const {
   tile[lane_axis] =
       static_cast<int>(lesser<int64_t>(int64_t{tile[lane_axis]} * form.lanes, target[lane_axis]));
   return box_of(tile);
 }
 
-std::array<Extent, kSpatialAxes> AxiswiseShapes::results_of(const Extent& tile) const {
+std::array<Extent, kSpatialAxes> LaneShapes::results_of(const Extent& tile) const {
   std::array<Extent, kSpatialAxes> results{box_of(tile), tile, tile};
   results[0][1] = tile[1];
   results[1][3] = results[0][3];

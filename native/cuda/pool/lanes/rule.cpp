@@ -1,4 +1,4 @@
-#include "cuda/pool/axiswise/rule.h"
+#include "cuda/pool/lanes/rule.h"
 
 #include <numeric>
 

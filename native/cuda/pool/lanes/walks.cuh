@@ -6,10 +6,10 @@
 // `is_any` polls the threads that must call `reduce` together.
 #pragma once
 
-#include "cuda/pool/axiswise/axiswise.h"
-#include "cuda/pool/axiswise/direct.cuh"
-#include "cuda/pool/axiswise/forward.cuh"
 #include "cuda/pool/columns/writers.cuh"
+#include "cuda/pool/lanes/direct_walk.cuh"
+#include "cuda/pool/lanes/lanes.h"
+#include "cuda/pool/lanes/tile_walk.cuh"
 
 namespace pyops::cuda {
 

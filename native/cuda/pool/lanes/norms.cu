@@ -1,5 +1,5 @@
 // L1 and L2 norms, in lanes.
-#include "cuda/pool/axiswise/walks.cuh"
+#include "cuda/pool/lanes/walks.cuh"
 #include "cuda/pool/norm_reducers.cuh"
 
 namespace pyops::cuda {
@@ -89,7 +89,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
 
 }  // namespace
 
-std::optional<Launch> prepare_axiswise_norms(const PoolProblem& problem, pyops_device device) {
+std::optional<Launch> prepare_lane_norms(const PoolProblem& problem, pyops_device device) {
   return visit_float(problem.dtype, [&]<class Stored>(Stored) {
     using Reducer = RoundedPowers<Native<Stored>>;
     return prepare_walk<Reducer>(norm_in_lanes<Reducer, DirectWalk<Reducer>>,

@@ -1,5 +1,5 @@
 // Averages, in lanes.
-#include "cuda/pool/axiswise/walks.cuh"
+#include "cuda/pool/lanes/walks.cuh"
 #include "cuda/pool/sum_reducers.cuh"
 
 namespace pyops::cuda {
@@ -80,7 +80,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
 
 }  // namespace
 
-std::optional<Launch> prepare_axiswise_averages(const PoolProblem& problem, pyops_device device) {
+std::optional<Launch> prepare_lane_averages(const PoolProblem& problem, pyops_device device) {
   const auto with = [&]<class Reducer>(Reducer) {
     return prepare_walk<Reducer>(average_in_lanes<Reducer, DirectWalk<Reducer>>,
                                  average_in_lanes<Reducer, TileWalk<Reducer>>, order_of(problem),

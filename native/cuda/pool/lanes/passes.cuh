@@ -1,8 +1,8 @@
 // A block's passes over its tiles: see tiling.h.
 #pragma once
 
-#include "cuda/pool/axiswise/lanes.cuh"
-#include "cuda/pool/axiswise/tile.cuh"
+#include "cuda/pool/lanes/states.cuh"
+#include "cuda/pool/lanes/tile.cuh"
 
 namespace pyops::cuda {
 

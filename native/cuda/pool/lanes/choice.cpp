@@ -1,7 +1,7 @@
 // Which problems go in lanes, and by which walk.
-#include "cuda/pool/axiswise/choice.h"
+#include "cuda/pool/lanes/choice.h"
 
-#include "cuda/pool/axiswise/axiswise.h"
+#include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
@@ -40,7 +40,7 @@ double moved_bytes(const PoolProblem& problem) {
 }
 
 // The cache lines that one tap of a warp's windows lies in.
-double lines_per_load(const AxiswiseShapes& shapes) {
+double lines_per_load(const LaneShapes& shapes) {
   constexpr double kWarp = 32;
   const Strides strides = dense_strides(shapes.source);
   double lines = kWarp;
@@ -58,7 +58,7 @@ double lines_per_load(const AxiswiseShapes& shapes) {
 }  // namespace
 
 // Times are counted in the bytes that could be moved meanwhile.
-bool suits_direct_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
+bool suits_direct_walk(const PoolProblem& problem, const LaneShapes& shapes) {
   constexpr double kPerLine = 0.68;
   constexpr double kPerTap = 0.7;
   constexpr double kPerThread = 20;
@@ -81,7 +81,7 @@ bool suits_direct_walk(const PoolProblem& problem, const AxiswiseShapes& shapes)
   return greater(windows * per_window, moved) + taps * kWait < in_tiles;
 }
 
-bool suits_tile_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
+bool suits_tile_walk(const PoolProblem& problem, const LaneShapes& shapes) {
   constexpr double kLeastOverlap = 1.4;
   constexpr double kMostWaste = 2;
   // The wide kernel shares larger windows among threads, where they are disjoint or adapt.
@@ -91,17 +91,17 @@ bool suits_tile_walk(const PoolProblem& problem, const AxiswiseShapes& shapes) {
   return has_small_windows || is_dilated(problem) || overlap_of(problem) >= kLeastOverlap;
 }
 
-bool suits_axiswise_forward(const PoolProblem& problem) {
+bool suits_lanes(const PoolProblem& problem) {
   if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
   if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
   if (suits_small_norms(problem)) return false;
   return !suits_whole_passes(problem) && !suits_columns(problem);
 }
 
-std::optional<Launch> prepare_axiswise_forward(const PoolProblem& problem, pyops_device device) {
-  if (problem.selects()) return prepare_axiswise_extremes(problem, device);
-  return problem.reduction == Reduction::kLp ? prepare_axiswise_norms(problem, device)
-                                             : prepare_axiswise_averages(problem, device);
+std::optional<Launch> prepare_lanes(const PoolProblem& problem, pyops_device device) {
+  if (problem.selects()) return prepare_lane_extremes(problem, device);
+  return problem.reduction == Reduction::kLp ? prepare_lane_norms(problem, device)
+                                             : prepare_lane_averages(problem, device);
 }
 
 bool suits_axiswise_gradient(const PoolProblem& problem) {

@@ -1,7 +1,7 @@
 // Which cells a window takes along one axis, and which windows take a cell, without a division.
 #pragma once
 
-#include "cuda/pool/axiswise/places.h"
+#include "cuda/pool/lanes/places.h"
 #include "cuda/tiling.h"
 
 namespace pyops::cuda {

@@ -1,6 +1,6 @@
 // The average's gradient, one axis at a time.
-#include "cuda/pool/axiswise/axiswise.h"
-#include "cuda/pool/axiswise/passes.cuh"
+#include "cuda/pool/lanes/lanes.h"
+#include "cuda/pool/lanes/passes.cuh"
 
 namespace pyops::cuda {
 namespace {
@@ -51,7 +51,7 @@ __device__ __forceinline__ void share_out_slices(const AxiswiseTiling& tiling, c
 }
 
 template <class T>
-__global__ void __launch_bounds__(kMostAxiswiseThreads)
+__global__ void __launch_bounds__(kMostTileThreads)
     spread_axiswise(const __grid_constant__ AxiswiseTiling tiling, const void* dy, void* dx) {
   const LaneTile& tile = open_tile</*kSpreads=*/true>(tiling, static_cast<const T*>(dy));
   share_out_slices(tiling, tile, settled_global(static_cast<const T*>(dy) + tile.source));

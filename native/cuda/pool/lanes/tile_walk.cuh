@@ -1,7 +1,7 @@
 // Forward pooling one axis at a time, for any reducer: see tiling.h.
 #pragma once
 
-#include "cuda/pool/axiswise/passes.cuh"
+#include "cuda/pool/lanes/passes.cuh"
 
 namespace pyops::cuda {
 
@@ -43,7 +43,7 @@ template <class Reducer>
 class TileWalk {
  public:
   using Plan = AxiswiseTiling;
-  static constexpr int kResidentThreads = kMostAxiswiseThreads;
+  static constexpr int kResidentThreads = kMostTileThreads;
 
   __device__ __forceinline__ TileWalk(const Plan& tiling, const typename Reducer::Element* x)
       : tiling_(tiling),

@@ -1,8 +1,8 @@
-// The shapes that a tile of an axiswise problem takes on its way: see tiling.h.
+// A problem's shapes, the axis that its lanes lie along, and the shapes of a tile on its way.
 #pragma once
 
 #include "common/index_order.h"
-#include "cuda/pool/axiswise/rule.h"
+#include "cuda/pool/lanes/rule.h"
 
 namespace pyops::cuda {
 
@@ -21,9 +21,9 @@ struct LaneJob {
 constexpr bool is_spatial(int b) { return b != kOuterAxis && b != kInnerAxis; }
 
 // Axes are numbered as in a box.
-struct AxiswiseShapes : LaneJob {
-  AxiswiseShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
-                 double channel_handicap);
+struct LaneShapes : LaneJob {
+  LaneShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
+             double channel_handicap);
 
   [[nodiscard]] const SmallAxis& axis_at(int b) const { return rules[b - 1].axis; }
   // The source's steps for one of the target's, or the other way round if it spreads.
@@ -53,6 +53,6 @@ struct ChosenTile {
 };
 
 // Nothing if none fits in shared memory.
-std::optional<ChosenTile> choose_tile(const AxiswiseShapes& shapes, const DeviceLimits& limits);
+std::optional<ChosenTile> choose_tile(const LaneShapes& shapes, const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

@@ -1,9 +1,9 @@
-#include "cuda/pool/axiswise/tiling.h"
+#include "cuda/pool/lanes/tiling.h"
 
 #include <algorithm>
 #include <utility>
 
-#include "cuda/pool/axiswise/choice.h"
+#include "cuda/pool/lanes/choice.h"
 
 namespace pyops::cuda {
 namespace {
@@ -12,7 +12,7 @@ namespace {
 constexpr double kChannelHandicap = 1.0 / 3;
 
 // False if the lanes are too far apart.
-bool plan_groups(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
+bool plan_groups(const LaneShapes& shapes, AxiswiseTiling& tiling) {
   LaneGroups& groups = tiling.groups;
   const int b = groups.axis = shapes.lane_axis;
   const int size = groups.size = tiling.tile[b];
@@ -29,7 +29,7 @@ bool plan_groups(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
 }
 
 // False if a tile spans too much of an array for 32-bit offsets.
-bool plan_passes(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
+bool plan_passes(const LaneShapes& shapes, AxiswiseTiling& tiling) {
   std::optional<BoxLayout> source =
       BoxLayout::in_place(shapes.source, shapes.box_of(tiling.tile), shapes.bytes);
   std::optional<BoxLayout> target = BoxLayout::in_place(shapes.target, tiling.tile, 1);
@@ -64,7 +64,7 @@ bool plan_passes(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
 }
 
 // Whether a box holds many cache lines that no window reads.
-bool skips_lines(const AxiswiseShapes& shapes) {
+bool skips_lines(const LaneShapes& shapes) {
   for (int b = 1; b <= kSpatialAxes && !shapes.spreads; ++b) {
     const SmallAxis& axis = shapes.axis_at(b);
     const bool has_gaps = axis.stride > axis.kernel || (axis.stride > 1 && axis.dilation > 1);
@@ -73,7 +73,7 @@ bool skips_lines(const AxiswiseShapes& shapes) {
   return false;
 }
 
-void plan_prefetches(const AxiswiseShapes& shapes, AxiswiseTiling& tiling) {
+void plan_prefetches(const LaneShapes& shapes, AxiswiseTiling& tiling) {
   // More would leave the cache before it is read, or hold up the one warp that asks.
   constexpr int64_t kMostBytesPerThread = 200;
   constexpr int kWarp = 32;
@@ -91,7 +91,7 @@ std::optional<AxiswiseTiling> tile_axiswise(const PoolProblem& problem, const La
                                             const DeviceLimits& limits) {
   const std::optional<SmallProblem> small = narrowed_for_lanes(problem);
   if (!small) return std::nullopt;
-  const AxiswiseShapes shapes(problem, *small, job, kChannelHandicap);
+  const LaneShapes shapes(problem, *small, job, kChannelHandicap);
   if (!job.spreads && !suits_tile_walk(problem, shapes)) return std::nullopt;
   const std::optional<ChosenTile> chosen = choose_tile(shapes, limits);
   if (!chosen) return std::nullopt;
