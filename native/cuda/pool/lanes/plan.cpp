@@ -27,11 +27,14 @@ IndexForm index_form(const LaneShapes& shapes, int bytes) {
 }
 
 bool has_small_numbers(const PoolProblem& problem) {
+  constexpr int64_t kLongestAxis = 1'000'000'000;  // two of which add up within an int
   const auto overflows = [](const Axis& axis) {
+    if (greater(axis.input, axis.output) > kLongestAxis) return true;
     return axis.adaptive ? (axis.input + 1) * (axis.output + 1) > INT32_MAX
                          : axis.stride * axis.dilation > kMostPlaces;
   };
-  return std::ranges::none_of(problem.axis, overflows) && problem.tap_count() <= kMostPlaces &&
+  return greater(problem.outer, problem.inner) <= kLongestAxis &&
+         std::ranges::none_of(problem.axis, overflows) && problem.tap_count() <= kMostPlaces &&
          (problem.index_bytes == 0 || problem.input_plane() <= INT32_MAX);
 }
 
