@@ -93,7 +93,10 @@ bool suits_tile_walk(const PoolProblem& problem, const LaneShapes& shapes) {
 
 bool suits_lanes(const PoolProblem& problem) {
   if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
-  if (!problem.selects() && contains(kFloats, problem.dtype) && sums_drift(problem)) return false;
+  // Only a float32 result would show the drift, and no other traversal takes a dilation.
+  const bool may_drift =
+      is_dilated(problem) ? problem.dtype == PYOPS_FLOAT32 : contains(kFloats, problem.dtype);
+  if (!problem.selects() && may_drift && sums_drift(problem)) return false;
   if (suits_small_norms(problem)) return false;
   return !suits_whole_passes(problem) && !suits_columns(problem);
 }
