@@ -47,10 +47,6 @@ bool suits_pieces(const PoolProblem& problem) {
     return overlap < kLittleOverlapOfVectors && taps >= (overlaps_little ? 9 : 16);
   }
   if (!overlaps_little && !problem.adaptive()) return false;
-  // A tile of lanes would leave such long searches to a few of its threads.
-  if (problem.index_bytes > 0 && bytes > 1 && problem.inner == 1 && taps >= 16 &&
-      taps == problem.axis[2].kernel)
-    return true;
   if (!std::ranges::all_of(problem.axis, is_unpadded) ||
       (problem.inner * bytes > kLongChannelBytes && problem.output_plane() > 1))
     return false;
