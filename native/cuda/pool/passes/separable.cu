@@ -47,13 +47,13 @@ struct ByteMaxFold {
   FoldArguments arguments;
 
   __device__ Word neutral() const {
-    return static_cast<uint32_t>(arguments.reducer.order.flip) * kEachByte;
+    return static_cast<uint32_t>(arguments.order.flip) * kEachByte;
   }
   __device__ State lift(Word word, int /*code*/) const { return word ^ neutral(); }
   static __device__ State merge(State first, State later) { return __vmaxu4(first, later); }
   static __device__ int divisor(int /*terms*/) { return 0; }
   __device__ Word value(State state) const {
-    return __vminu4(state ^ neutral(), arguments.reducer.order.largest * kEachByte);
+    return __vminu4(state ^ neutral(), arguments.order.largest * kEachByte);
   }
 };
 
@@ -86,7 +86,7 @@ __device__ __forceinline__ void fold_run(const Pass& pass, const Fold& fold,
   constexpr int kRun = kLongestRun<Word>;
   const int kernel = pass.axis.kernel;
   const int step = pass.input.pitch[kLineAxis];
-  const Word neutral = fold.neutral();
+  const Word neutral = neutral_of(fold);
 
   auto state = fold.lift(neutral, 0);
   const int last = lesser(kernel, present.end);

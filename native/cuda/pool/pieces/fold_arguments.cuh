@@ -5,15 +5,14 @@
 
 namespace pyops::cuda {
 
-struct FoldArguments {
+struct FoldArguments : ReducerArguments {
   explicit FoldArguments(const PoolProblem& problem)
-      : reducer{.order = order_of(problem), .p = problem.p} {
+      : ReducerArguments{.order = order_of(problem), .p = problem.p} {
     if (problem.reduction != Reduction::kMin || !contains(kFloats, problem.dtype)) return;
     const int bits = 8 * bytes_of(problem.dtype);
     for (int bit = bits - 1; bit < 64; bit += bits) signs |= uint64_t{1} << bit;
   }
 
-  ReducerArguments reducer;
   uint64_t signs = 0;  // to XOR floats with, which makes their minimum a maximum
 };
 

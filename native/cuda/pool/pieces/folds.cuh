@@ -1,8 +1,8 @@
 // Reducers for windows of any size, whose cells several threads may share.
 //
 // A fold has a reducer's `lift`, `merge` and `value`. A sum uses the `divisor` of its window,
-// and hands a piece of a window on as a `partial`, which is a State of its `Joiner`. A fold whose
-// Word holds several elements gives each one's `lane`, a State of the fold that takes them singly.
+// and hands a piece of a window on to its `Joiner`. A fold whose Word holds several elements gives
+// each one's `lane`, a State of the fold that takes them singly.
 #pragma once
 
 #include "cuda/pool/pieces/packed_integers.cuh"
@@ -44,6 +44,16 @@ using PackedMeanFold = std::conditional_t<kIsNarrowInteger<T>, PackedIntegerSum<
 
 template <class Fold>
 using DivisorOf = decltype(Fold::divisor(1));
+
+// A word that changes no result.
+template <class Fold>
+__device__ __forceinline__ typename Fold::Word neutral_of(const Fold& fold) {
+  if constexpr (Fold::kSums) {
+    return {};
+  } else {
+    return fold.neutral();
+  }
+}
 
 // The folds of one reduction of one type.
 template <class T, class TheSingle, class ThePacked = TheSingle>
@@ -91,11 +101,17 @@ __device__ __forceinline__ auto lanes_of(const typename Folds::Packed::State (&s
   return lanes;
 }
 
+// Whether a tie goes to the first of two States, and not by their codes.
+template <class Fold>
+inline constexpr bool kNeedsOrder = Fold::kHasCodes;
+template <class T>
+inline constexpr bool kNeedsOrder<Selection<KeyArgMax<T>, false>> = false;
+
 // For States whose cells come in no known order.
 template <class Fold>
 __device__ __forceinline__ typename Fold::State merge_unordered(const typename Fold::State& one,
                                                                 const typename Fold::State& other) {
-  if constexpr (Fold::kNeedsOrder) {
+  if constexpr (kNeedsOrder<Fold>) {
     const bool swap = Fold::code(other, 0) < Fold::code(one, 0);
     return Fold::merge(swap ? other : one, swap ? one : other);
   }

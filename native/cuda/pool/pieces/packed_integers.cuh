@@ -15,13 +15,11 @@ struct PackedIntegers {
 
   FoldArguments arguments;
 
-  __device__ Word neutral() const {
-    return static_cast<Word>(arguments.reducer.order.flip) * kEach;
-  }
+  __device__ Word neutral() const { return static_cast<Word>(arguments.order.flip) * kEach; }
 
   // Makes every true bool 1.
   __device__ Word capped(Word word) const {
-    if (sizeof(T) > 1 || arguments.reducer.order.largest > 1) return word;
+    if (sizeof(T) > 1 || arguments.order.largest > 1) return word;
     return (((word & 0x7f7f7f7fU) + 0x7f7f7f7fU) | word) >> 7 & kEach;
   }
 };

@@ -71,11 +71,11 @@ __device__ __forceinline__ void store_piece(const WideProblem& problem, const Fo
       if constexpr (sizeof(Partial) == sizeof(double)) {
         Pack<Partial, kWords> pack;
 #pragma unroll
-        for (int w = 0; w < kWords; ++w) pack.at[w] = fold.partial(states[w]);
+        for (int w = 0; w < kWords; ++w) pack.at[w] = partial_of<Fold>(states[w]);
         store_pack(partials, pack);
       } else {
 #pragma unroll
-        for (int w = 0; w < kWords; ++w) partials[w] = fold.partial(states[w]);
+        for (int w = 0; w < kWords; ++w) partials[w] = partial_of<Fold>(states[w]);
       }
       return;
     }

@@ -1,6 +1,7 @@
 // The folds that find a maximum or a minimum.
 #pragma once
 
+#include "cuda/pool/key_argmax.cuh"
 #include "cuda/pool/pieces/fold_arguments.cuh"
 
 namespace pyops::cuda {
@@ -19,26 +20,6 @@ struct LowHalfMax : HalfMax<Half, Half> {
   __device__ Half value(State state) const { return Pairs::pair(state).x; }
 };
 
-// Integers of up to 16 bits above their code's complement, so that a merge is one maximum.
-template <class T>
-struct KeyArgMax : Maximum {
-  using Element = T;
-  using Word = T;
-  using State = uint32_t;
-  static constexpr int kPerWord = 1;
-  static constexpr bool kHasCodes = true;
-
-  __device__ State lift(Word word, int code) const {
-    if constexpr (sizeof(T) == 1) word = lesser<uint32_t>(word, arguments.order.largest);
-    return Max<T>{{arguments}}.lift(word, code) * 0x10000U + (0xffffU - code);
-  }
-
-  static __device__ State merge(State first, State later) { return greater(first, later); }
-  static __device__ State moved(State state, int codes) { return state - codes; }
-  __device__ Word value(State state) const { return Max<T>{{arguments}}.value(state >> 16); }
-  static __device__ int code(State state, int /*element*/) { return ~state & 0xffff; }
-};
-
 // A maximum or minimum, with or without its place.
 template <class Reducer, bool kOfFloats>
 struct Selection {
@@ -48,8 +29,6 @@ struct Selection {
   static constexpr int kPerWord = Reducer::kPerWord;
   static constexpr bool kSums = false;
   static constexpr bool kHasCodes = Reducer::kHasCodes;
-  // Whether a tie goes to the first of two States, and not by their codes.
-  static constexpr bool kNeedsOrder = kHasCodes && !std::is_same_v<Reducer, KeyArgMax<Element>>;
 
   FoldArguments arguments;
 
@@ -82,7 +61,7 @@ struct Selection {
  private:
   __device__ Reducer reducer() const {
     Reducer reducer{};
-    reducer.arguments = arguments.reducer;
+    reducer.arguments = arguments;
     return reducer;
   }
 

@@ -14,24 +14,6 @@ PYOPS_HD Real rough_reciprocal(Real number) {
   return 1 / number;
 }
 
-// What the sums share.
-template <class T, class TheState>
-struct SumFold {
-  using Element = T;
-  using Word = T;
-  using State = TheState;
-  static constexpr int kPerWord = 1;
-  static constexpr bool kSums = true;
-  static constexpr bool kHasCodes = false;
-  static constexpr bool kNeedsOrder = false;
-
-  FoldArguments arguments;
-
-  static __device__ State merge(State first, State later) { return first + later; }
-  static __device__ Word neutral() { return {}; }
-  static __device__ State partial(State state) { return state; }
-};
-
 // Which of several NaNs a sum carries depends on the order of its operands.
 __device__ __forceinline__ double with_plain_nan(double number) {
   return number == number ? number : std::numeric_limits<double>::quiet_NaN();
@@ -39,7 +21,7 @@ __device__ __forceinline__ double with_plain_nan(double number) {
 
 // Types narrower than float64 can neither overflow it nor drift in it.
 template <class T>
-struct Mean : SumFold<T, double> {
+struct Mean : Summing<T, double> {
   using Joiner = Mean;
 
   static __device__ double lift(T word, int /*code*/) { return static_cast<float>(word); }
@@ -64,7 +46,7 @@ struct GuardedSum {
 };
 
 template <>
-struct Mean<double> : SumFold<double, GuardedSum> {
+struct Mean<double> : Summing<double, GuardedSum> {
   using Joiner = Mean;
 
   static __device__ State lift(double word, int /*code*/) { return {word, word * State::kScale}; }
@@ -82,7 +64,7 @@ struct Mean<double> : SumFold<double, GuardedSum> {
 
 // 16-bit floats come too fast for float64. Holds up to 2^16 terms.
 template <class Half>
-struct HalfMean : SumFold<Half, float> {
+struct HalfMean : Summing<Half, float> {
   using Joiner = Mean<Half>;
   // Exact even for the least bfloat16, and enough to keep the greatest from overflowing.
   static constexpr float kScale = std::is_same_v<Half, __half> ? 1 : 0x1p-16F;
@@ -90,36 +72,28 @@ struct HalfMean : SumFold<Half, float> {
   static __device__ float lift(Half word, int /*code*/) {
     return static_cast<float>(word) * kScale;
   }
-  static __device__ double partial(float sum) { return static_cast<double>(sum) / kScale; }
+  static __device__ double unscaled(float sum) { return static_cast<double>(sum) / kScale; }
   static PYOPS_HD float divisor(int64_t terms) {
     return rough_reciprocal(static_cast<float>(terms)) / kScale;
   }
   static __device__ Half value(float sum, float factor) { return static_cast<Half>(sum * factor); }
 };
 
-// A reducer of pool/sum_reducers.cuh or pool/norm_reducers.cuh.
-template <class Reducer>
-struct Folded : SumFold<typename Reducer::Word, typename Reducer::State> {
+// A reducer of pool/norm_reducers.cuh.
+template <class Norm>
+struct Folded : Norm {
   using Joiner = Folded;
-  using Word = typename Reducer::Word;
-  using State = typename Reducer::State;
 
-  __device__ State lift(Word word, int code) const { return reducer().lift(word, code); }
   static __device__ int64_t divisor(int64_t terms) { return terms; }
-  __device__ Word value(State sum, int64_t /*terms*/) const { return reducer().value(sum); }
-
- private:
-  __device__ Reducer reducer() const {
-    Reducer reducer{};
-    reducer.arguments = this->arguments.reducer;
-    return reducer;
+  __device__ typename Norm::Word value(typename Norm::State sum, int64_t /*terms*/) const {
+    return Norm::value(sum);
   }
 };
 
 // A `Total` holds a piece of up to 2^15 cells, and the Joiner's a window.
 template <class T,
           class Total = std::conditional_t<(sizeof(T) < 4), int, typename IntegerAverage<T>::State>>
-struct IntegerMean : Folded<IntegerSum<T, Total>> {
+struct IntegerMean : IntegerSum<T, Total> {
   using Joiner = IntegerMean<T, std::conditional_t<(sizeof(T) < 4), int64_t, __int128>>;
   using Real = std::conditional_t<std::is_same_v<Total, int>, float, double>;
 
@@ -155,5 +129,15 @@ struct IntegerMean : Folded<IntegerSum<T, Total>> {
     return static_cast<T>(rounded_quotient<Total>(sum, terms));
   }
 };
+
+// The sum of a piece of a window, as a State of the fold's Joiner.
+template <class Fold>
+__device__ __forceinline__ typename Fold::Joiner::State partial_of(typename Fold::State sum) {
+  if constexpr (std::is_same_v<Fold, HalfMean<typename Fold::Element>>) {
+    return Fold::unscaled(sum);
+  } else {
+    return sum;
+  }
+}
 
 }  // namespace pyops::cuda

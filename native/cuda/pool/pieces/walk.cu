@@ -57,7 +57,7 @@ __device__ __forceinline__ Bundle<typename Fold::State> fold_row(const WalkPlan&
   return states;
 }
 
-struct RoughSum : SumFold<float, float> {
+struct RoughSum : Summing<float, float> {
   static __device__ float lift(float word, int /*code*/) { return word; }
 };
 
@@ -99,7 +99,7 @@ __device__ __forceinline__ Bundle<typename Fold::State> fold_share(const WalkPla
   const int last_row = (seat.size(plan, 2) - 1) * plan.axis[2].pitch;
   Bundle<typename Fold::State> states;
 #pragma unroll
-  for (int n = 0; n < kBundle; ++n) states[n] = fold.lift(row_fold.neutral(), 0);
+  for (int n = 0; n < kBundle; ++n) states[n] = fold.lift(neutral_of(row_fold), 0);
   int slice = member.slice_offset;
   int slice_code = 0;
 #pragma unroll 1
@@ -217,7 +217,7 @@ __global__ void __launch_bounds__(kMostWalkThreads, 4)
                  const __grid_constant__ Divisors<Fold> divisors, const void* x,
                  WideResults results) {
   using Word = typename Fold::Word;
-  arguments.signs = arguments.reducer.order.flip = 0;
+  arguments.signs = arguments.order.flip = 0;
   const Tile tile = plan.grid.tile_of(blockIdx.x);
   Tile read = tile;
 #pragma unroll
@@ -274,7 +274,7 @@ std::optional<Launch> prepare_walk(const WideJob& job) {
   uint64_t flips = arguments.signs;
   if (!contains(kFloats, problem.dtype)) {
     for (int bit = 0; bit < 64; bit += 8 * bytes_of(problem.dtype))
-      flips |= arguments.reducer.order.flip << bit;
+      flips |= arguments.order.flip << bit;
   }
   return visit_folds(problem, [&]<class Folds>(Folds) {
     using Fold = typename Folds::Single;

@@ -118,7 +118,7 @@ __device__ __forceinline__ PieceResult<Joiner> result_of(const Fold& fold,
                                                          const typename Fold::State& state,
                                                          int first_cell, int skew) {
   if constexpr (Fold::kSums) {
-    return {fold.partial(state)};
+    return {partial_of<Fold>(state)};
   } else if constexpr (Fold::kHasCodes) {
     // Filler before the first cell wins only if every cell equals it.
     return {fold.value(state), first_cell + greater(Fold::code(state, 0) - skew, 0)};
