@@ -43,11 +43,14 @@ Prepared retrace(const PoolProblem& problem) {
 }
 
 template <SimdLevel kLevel>
-Spreader float64_spreader() {
-  PoolProblem averages;
-  averages.dtype = PYOPS_FLOAT64;
-  averages.reduction = Reduction::kAverage;
-  return gradient_spreaders<kLevel>(averages).back();
+PlainSpreaders plain_spreaders() {
+  const auto of = [](pyops_dtype dtype) {
+    PoolProblem averages;
+    averages.dtype = dtype;
+    averages.reduction = Reduction::kAverage;
+    return gradient_spreaders<kLevel>(averages).front();
+  };
+  return {of(PYOPS_FLOAT32), of(PYOPS_FLOAT64)};
 }
 
 template <SimdLevel kLevel>
@@ -55,14 +58,14 @@ Prepared average_gradient(const PoolProblem& problem) {
   const std::vector<Spreader> spreaders = gradient_spreaders<kLevel>(problem);
   if (std::optional<Launch> fill = prepare_fill(problem, spreaders.front()))
     return *std::move(fill);
-  return prepare_spread(problem, spreaders, float64_spreader<kLevel>());
+  return prepare_spread(problem, spreaders, plain_spreaders<kLevel>());
 }
 
 template <SimdLevel kLevel>
 Prepared lp_gradient(const PoolProblem& problem) {
   return prepare_lp_gradient(
       problem, {lp_reducers<kLevel>(problem, LpResult::kSlope), gradient_spreaders<kLevel>(problem),
-                float64_spreader<kLevel>()});
+                plain_spreaders<kLevel>()});
 }
 
 template <SimdLevel kLevel, IndexOrder kNumbering>

@@ -35,7 +35,8 @@ struct Attempt {
 };
 
 std::optional<Attempt> plan_attempt(const PoolProblem& problem, const Reducer& reducer,
-                                    const Spreader& spreader, const Spreader& between_stages) {
+                                    const Spreader& spreader,
+                                    const PlainSpreaders& between_stages) {
   Prepared slopes = problem.p == 1 ? Launch{} : prepare_forward(problem, {reducer});
   Prepared spread = prepare_spread(problem, {spreader}, between_stages);
   if (!std::holds_alternative<Launch>(slopes) || !std::holds_alternative<Launch>(spread)) return {};

@@ -11,7 +11,7 @@ namespace pyops::cpu::pool {
 struct LpGradientLoops {
   std::vector<Reducer> slopes;
   std::vector<Spreader> spreaders;
-  Spreader between_stages;
+  PlainSpreaders between_stages;
 };
 
 Prepared prepare_lp_gradient(const PoolProblem& problem, const LpGradientLoops& loops);

@@ -156,18 +156,22 @@ PreparedStage prepare_stage(const PoolProblem& problem, const std::vector<Spread
 }  // namespace
 
 Prepared prepare_spread(const PoolProblem& problem, const std::vector<Spreader>& spreaders,
-                        const Spreader& between_stages) {
-  const Spreader& widest = spreaders.back();
+                        const PlainSpreaders& plain) {
+  const bool is_lp = problem.reduction == Reduction::kLp;
+  // Each later stage of an average rounds a share, and its product.
+  const Spreader* ends = accurate_spreader(problem, spreaders, is_lp ? 0 : 2 * (kSpatialAxes - 1));
   const auto prepare = [&](const PoolProblem& stage, bool is_first, bool is_last) {
     if (is_first && is_last) return prepare_stage(stage, spreaders, is_first, is_last);
-    Spreader spreader = is_first ? widest : between_stages;
-    const Spreader& finisher = is_last ? widest : between_stages;
+    const Spreader& between = ends->sum_bytes == sizeof(float) ? plain.float32 : plain.float64;
+    Spreader spreader = is_first ? *ends : between;
+    const Spreader& finisher = is_last ? *ends : between;
     spreader.finish = finisher.finish;
     spreader.dx_bytes = finisher.dx_bytes;
+    spreader.longest_chain = ends->longest_chain;
     return prepare_stage(stage, {spreader}, is_first, is_last);
   };
-  return prepare_stages(problem, problem.reduction == Reduction::kLp ? kMostStageOperands : 2,
-                        {prepare, widest.sum_bytes == sizeof(double) ? widest.sum_bytes : 0, true});
+  return prepare_stages(problem, is_lp ? kMostStageOperands : 2,
+                        {prepare, ends != nullptr ? ends->sum_bytes : 0, true});
 }
 
 }  // namespace pyops::cpu::pool

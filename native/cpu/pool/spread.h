@@ -5,9 +5,8 @@
 
 namespace pyops::cpu::pool {
 
-// The operands are those of SpreadOperands, in order. `between_stages` is the spreader of float64
-// averages.
+// The operands are those of SpreadOperands, in order.
 Prepared prepare_spread(const PoolProblem& problem, const std::vector<Spreader>& spreaders,
-                        const Spreader& between_stages);
+                        const PlainSpreaders& plain);
 
 }  // namespace pyops::cpu::pool

@@ -207,6 +207,14 @@ class RecipeWriter {
   int64_t step_;
 };
 
+double divisor_of_dy(const PoolProblem& problem) {
+  double divisor = 1;
+  if (problem.reduction != Reduction::kAverage) return divisor;
+  for (const Axis& axis : problem.axis)
+    divisor *= static_cast<double>(whole_divisor(problem, axis));
+  return divisor;
+}
+
 // False if they would take too much memory.
 bool plan_recipes(SpreadPlan& plan, int a) {
   const Axis& axis = plan.problem.axis[a];
@@ -234,23 +242,27 @@ bool plan_recipes(SpreadPlan& plan, int a) {
 
 }  // namespace
 
+const Spreader* accurate_spreader(const PoolProblem& problem,
+                                  const std::vector<Spreader>& spreaders, int64_t other_roundings) {
+  int64_t chain = 1 + other_roundings;
+  // A weight is rounded, and so is its product.
+  for (const Axis& axis : problem.axis)
+    chain += lesser(most_windows_over(axis, 1), kScratchBytes) + 1;
+  const auto spreader = std::ranges::find_if(spreaders, [&](const Spreader& candidate) {
+    return chain <= candidate.longest_chain &&
+           (candidate.sum_bytes == sizeof(double) || divisor_of_dy(problem) <= INT32_MAX);
+  });
+  return spreader == spreaders.end() ? nullptr : &*spreader;
+}
+
 std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& given,
                                               const std::vector<Spreader>& spreaders) {
   SpreadPlan plan;
   const PoolProblem& problem = plan.problem = with_whole_axes_merged(given);
-  int64_t chain = 1;
-  for (const Axis& axis : problem.axis) {
-    // A weight is rounded, and so is its product.
-    chain += lesser(most_windows_over(axis, 1), kScratchBytes) + 1;
-    if (problem.reduction == Reduction::kAverage)
-      plan.divisor *= static_cast<double>(whole_divisor(problem, axis));
-  }
-  const auto spreader = std::ranges::find_if(spreaders, [&](const Spreader& candidate) {
-    return chain <= candidate.longest_chain &&
-           (candidate.sum_bytes == sizeof(double) || plan.divisor <= INT32_MAX);
-  });
-  if (spreader == spreaders.end()) return Refusal{"its sums are too narrow"};
+  const Spreader* spreader = accurate_spreader(problem, spreaders, 0);
+  if (spreader == nullptr) return Refusal{"its sums are too narrow"};
   plan.spreader = *spreader;
+  plan.divisor = divisor_of_dy(problem);
 
   const int bytes = spreader->dx_bytes;
   const auto choice = cheapest_tile(input_shape(problem), 64 / bytes,

@@ -40,6 +40,10 @@ inline double weight_of(const PoolProblem& problem, const Axis& axis, int64_t di
   return static_cast<double>(whole_divisor(problem, axis)) / static_cast<double>(divisor);
 }
 
+// The first whose sums are wide enough, if any.
+const Spreader* accurate_spreader(const PoolProblem& problem,
+                                  const std::vector<Spreader>& spreaders, int64_t other_roundings);
+
 std::variant<SpreadPlan, Refusal> plan_spread(const PoolProblem& problem,
                                               const std::vector<Spreader>& spreaders);
 

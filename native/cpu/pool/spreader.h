@@ -88,6 +88,12 @@ struct Spreader {
   double safe_magnitude = kNever;  // a dy beyond it or its inverse is reported as out of range
 };
 
+// Those of averages that sum in their own dtype, which go between stages.
+struct PlainSpreaders {
+  Spreader float32;
+  Spreader float64;
+};
+
 // The fastest first.
 template <SimdLevel>
 std::vector<Spreader> gradient_spreaders(const PoolProblem& problem);

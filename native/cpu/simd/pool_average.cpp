@@ -9,10 +9,15 @@ namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
 
 template <class Sum>
-Vector<Sum> quotients(const pool::Finish& job, Place at) {
+Vector<Sum> divisors(const pool::Finish& job, Place at) {
   const auto tabled = load<Vector<float, kLanes<Sum>>>(job.divisors + at.table);
+  return convert<Sum>(tabled) * static_cast<Sum>(job.divisor);
+}
+
+template <class Sum>
+Vector<Sum> quotients(const pool::Finish& job, Place at) {
   return load<Vector<Sum>>(static_cast<const Sum*>(job.scratch) + at.scratch) /
-         (convert<Sum>(tabled) * static_cast<Sum>(job.divisor));
+         divisors<Sum>(job, at);
 }
 
 template <class T, class Sum>
@@ -131,7 +136,33 @@ class LongAverage {
 
   static bool needs_repair() { return false; }
 
-  static bool finish(const pool::Finish& job, const Block& block) {
+  // Long division in float64, by digits of 32 bits.
+  [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
+    using Doubles = Vector<double>;
+    // An integer that is added to this lies in its low bits.
+    constexpr double kRounder = 0x1.8p52;
+    const auto rounder_bits = bit_cast<uint64_t>(kRounder);
+    const auto real = [=](Lanes whole) {
+      return bit_cast<Doubles>(whole + rounder_bits) - kRounder;
+    };
+    const pool::Finish job = shared_job;
+    for_each_vector<kCount>(block, [&](Place at, auto lanes) {
+      const uint64_t* pairs = static_cast<const uint64_t*>(job.scratch) + 2 * at.scratch;
+      const auto first = load<Lanes>(pairs);
+      const auto second = load<Lanes>(pairs + kCount);
+      const Doubles low = real(alternate_lanes<0>(first, second));
+      const Doubles high = real(alternate_lanes<1>(first, second));
+      const Doubles by = divisors<double>(job, at);
+      const Doubles upper = high / by + kRounder;
+      const Doubles lower = ((high - (upper - kRounder) * by) * 0x1p32 + low) / by + kRounder;
+      const Lanes quotient =
+          (bit_cast<Lanes>(upper) << 32) + (bit_cast<Lanes>(lower) - rounder_bits);
+      lanes.store(static_cast<Bits*>(job.y) + at.operand, convert<Bits>(quotient));
+    });
+    return false;
+  }
+
+  static bool finish_any(const pool::Finish& job, const Block& block) {
     for_each_row(block, [&](Place row) {
       const auto* pairs = static_cast<const char*>(job.scratch) + row.scratch * kPairBytes;
       for (int64_t i = 0; i < block.run; ++i) {
@@ -147,10 +178,18 @@ class LongAverage {
 
   static pool::Reducer reducer(pyops_dtype dtype) {
     pool::Reducer reducer = reducer_of<LongAverage, Add<uint64_t>>(kPairBytes);
-    reducer.finish = finish;
+    reducer.finish = finish_any;
     reducer.order = pool::key_order(dtype, Reduction::kMax);
     reducer.most_taps = INT32_MAX;
     return reducer;
+  }
+
+  // With so few taps, the second dividend is exact, and its quotient can't round onto a tie.
+  static pool::Reducer short_window_reducer(pyops_dtype dtype) {
+    pool::Reducer quick = reducer(dtype);
+    quick.finish = finish;
+    quick.most_taps = 1 << 18;
+    return quick;
   }
 
  private:
@@ -168,7 +207,7 @@ std::vector<pool::Reducer> reducers_for(pyops_dtype dtype) {
     } else if constexpr (sizeof(T) < sizeof(double)) {
       return {IntegerAverage<T, double>::reducer(dtype), LongAverage<T>::reducer(dtype)};
     } else {
-      return {LongAverage<T>::reducer(dtype)};
+      return {LongAverage<T>::short_window_reducer(dtype), LongAverage<T>::reducer(dtype)};
     }
   });
 }

@@ -135,13 +135,30 @@ class AnyPower {
   }
 };
 
-// Small multiples of a half take a root and products, and other exponents a logarithm.
+// Of bases that aren't negative. A subnormal one gives a large number, but not the right one.
+PYOPS_INLINE Vector<float> inverse_cube_root(Vector<float> bases) {
+  // A float's bits are nearly linear in its logarithm, which makes a guess within 4%.
+  const auto bits = as_lanes<int32_t>(bases) & INT32_MAX;
+  auto root = as_lanes<float>(0x54a21d2a - convert<int32_t>(convert<float>(bits) * (1.0F / 3)));
+  // Each step takes the binomial series of (1 - error)^(-1/3).
+  const auto error = [&] { return 1 - bases * root * (root * root); };
+  const auto first = error();
+  root += root * first * (1.0F / 3 + first * (2.0F / 9 + first * (14.0F / 81)));
+  return root + root * (1.0F / 3) * error();
+}
+
+// Small multiples of a half, and in float32 one or two thirds, take a root and products. Other
+// exponents take a logarithm.
 class Power {
  public:
   explicit Power(double exponent) : exponent_(exponent) {
     const double halves = 2 * std::abs(exponent);
     if (halves <= kMostHalves && halves == static_cast<int>(halves)) {
       halves_ = static_cast<int>(halves);
+    }
+    const double thirds = std::round(3 * exponent);
+    if (std::abs(thirds) <= 2 && std::abs(3 * exponent - thirds) < 1e-12) {
+      thirds_ = static_cast<int>(thirds);
     }
   }
 
@@ -153,6 +170,9 @@ class Power {
   PYOPS_INLINE V operator()(V bases) const {
     if (exponent_ == 1) return bases;
     if (exponent_ == 0.5) return square_root(bases);
+    if constexpr (std::is_same_v<LaneOf<V>, float>) {
+      if (thirds_ != 0) return in_thirds(bases);
+    }
     if (halves_ < 0) return AnyPower<LaneOf<V>>::of(bases, exponent_);
     V result = halves_ % 2 == 1 ? square_root(bases) : splat<V>(1);
     for (int factors = halves_ / 2; factors > 0; --factors) result *= bases;
@@ -173,6 +193,15 @@ class Power {
  private:
   static constexpr int kMostHalves = 16;
 
+  [[nodiscard]] PYOPS_INLINE Vector<float> in_thirds(Vector<float> bases) const {
+    constexpr float kInfinity = std::numeric_limits<float>::infinity();
+    const auto root = inverse_cube_root(bases);
+    const auto is_usual = bases != 0 && bases != kInfinity;
+    if (thirds_ > 0) return is_usual ? (thirds_ == 1 ? bases * root * root : bases * root) : bases;
+    const auto of_limit = bases == 0 ? splat<Vector<float>>(kInfinity) : Vector<float>{};
+    return is_usual ? (thirds_ == -1 ? root : root * root) : of_limit;
+  }
+
   // Gathering has a copy of its terms for each tap.
   template <class V>
   [[gnu::noinline]] static V outlined(Power power, V bases) {
@@ -181,6 +210,7 @@ class Power {
 
   double exponent_;
   int halves_ = -1;
+  int thirds_ = 0;
 };
 
 }  // namespace pyops::cpu::PYOPS_LEVEL

@@ -28,18 +28,63 @@ Words shuffled(Words words, Words sources) {
 constexpr bool kCanShuffle = false;
 #endif
 
-// Calls `use(term)`, where `term(n)` is `make(n)`: made just once if the count is a constant, so
-// that it can stay in registers.
-template <class Count, class Make, class Use>
-void with_terms(Count /*count*/, const Make& make, const Use& use) {
-  if constexpr (std::is_integral_v<Count>) {
-    use(make);
-  } else {
-    std::array<decltype(make(0)), Count::value> terms;
-    for (int n = 0; n < Count::value; ++n) terms[n] = make(n);
-    use([&](int64_t n) { return terms[n]; });
+// Writes vectors of sums with a few terms, which stay in registers.
+template <class Sum, class Term, int kTerms>
+class FewTerms {
+ public:
+  template <class Make>
+  explicit FewTerms(const Make& make) {
+    for (int n = 0; n < kTerms; ++n) terms_[n] = make(n);
   }
-}
+
+  void put(const Sum* from, Sum* to, auto lanes) const {
+    Vector<Sum> sums{};
+    for (const Term& term : terms_) sums += term(from);
+    lanes.store(to, sums);
+  }
+
+  void flush(auto /*lanes*/) const {}
+
+ private:
+  std::array<Term, kTerms> terms_;
+};
+
+// The same for many terms. Each is made once for several vectors, whose sums run side by side.
+template <class Sum, class Make>
+class ManyTerms {
+ public:
+  ManyTerms(const Make& make, int64_t terms) : make_(make), terms_(terms) {}
+
+  void put(const Sum* from, Sum* to, auto lanes) {
+    from_[waiting_] = from;
+    to_[waiting_] = to;
+    if (++waiting_ == kVectors) flush(lanes);
+  }
+
+  void flush(auto lanes) {
+    if (waiting_ == 0) return;
+    for (; waiting_ < kVectors; ++waiting_) {
+      from_[waiting_] = from_[0];
+      to_[waiting_] = to_[0];
+    }
+    waiting_ = 0;
+    std::array<Vector<Sum>, kVectors> sums{};
+    for (int64_t n = 0; n < terms_; ++n) {
+      const auto term = make_(n);
+      for (int i = 0; i < kVectors; ++i) sums[i] += term(from_[i]);
+    }
+    for (int i = 0; i < kVectors; ++i) lanes.store(to_[i], sums[i]);
+  }
+
+ private:
+  static constexpr int kVectors = 6;
+
+  const Make& make_;
+  int64_t terms_;
+  std::array<const Sum*, kVectors> from_{};
+  std::array<Sum*, kVectors> to_{};
+  int waiting_ = 0;
+};
 
 // Takes each step on all lines at once. `make(term)` gives a function from a place among the
 // windows to the term's share.
@@ -48,44 +93,45 @@ void take_steps(const pool::Expand job, const Make& make) {
   const int64_t from_pitch = job.windows * job.item;
   const int64_t to_pitch = job.cells * job.item;
   const int64_t step_pitch = job.recipe->cells_per_step * job.item;
+  const auto* from = static_cast<const Sum*>(job.from);
+  auto* to = static_cast<Sum*>(job.to);
   pool::Lookahead ahead = job.ahead;
   int64_t first_term = 0;
   int64_t first_sum = 0;
   for (const Recipe::Steps steps : job.recipe->steps) {
     const int64_t run = lesser(step_pitch, to_pitch - first_sum);
-    const int64_t advance = steps.advance * job.item;
-    with_tap_count<1, 5>(steps.terms, [&](auto count) {
-      const auto nth = [&](int64_t n) { return make(first_term + n); };
-      with_terms(count, nth, [&](const auto& term) {
-        const auto put = [&](const Sum* from, Sum* to, auto lanes) {
-          ahead.beat();
-          Vector<Sum> sums{};
-          for (int64_t n = 0; n < count; ++n) sums += term(n)(from);
-          lanes.store(to, sums);
-        };
-        Block block{.origin = {first_sum},
-                    .groups = {job.lines, {to_pitch, from_pitch}},
-                    .rows = {steps.count, {step_pitch, advance}}};
-        if (steps.count < job.lines && steps.count < kLanes<Sum>)
-          std::swap(block.groups, block.rows);
-        const auto* from = static_cast<const Sum*>(job.from);
-        auto* to = static_cast<Sum*>(job.to);
-        // A shuffle's sources and weights belong to their lanes, so a step is one vector.
-        if (kShuffles || run < kLanes<Sum>) {
-          const FirstLanes lanes{run};
-          return for_each_row(block,
-                              [&](Place at) { put(from + at.operand, to + at.scratch, lanes); });
-        }
-        if constexpr (!kShuffles) {
-          for_each_row(block, [&](Place at) {
-            int64_t done = 0;
-            do {
-              const Place first = at.along_run(lesser(done, run - kLanes<Sum>));
-              put(from + first.operand, to + first.scratch, AllLanes{});
-            } while ((done += kLanes<Sum>) < run);
-          });
-        }
-      });
+    Block block{.origin = {first_sum},
+                .groups = {job.lines, {to_pitch, from_pitch}},
+                .rows = {steps.count, {step_pitch, steps.advance * job.item}}};
+    if (steps.count < job.lines && steps.count < kLanes<Sum>) std::swap(block.groups, block.rows);
+    const auto write = [&](auto terms) {
+      const auto put = [&](Place at, auto lanes) {
+        ahead.beat();
+        terms.put(from + at.operand, to + at.scratch, lanes);
+      };
+      // A shuffle's sources and weights belong to their lanes, so a step is one vector.
+      if (kShuffles || run < kLanes<Sum>) {
+        const FirstLanes lanes{run};
+        for_each_row(block, [&](Place at) { put(at, lanes); });
+        return terms.flush(lanes);
+      }
+      if constexpr (!kShuffles) {
+        for_each_row(block, [&](Place at) {
+          int64_t done = 0;
+          do {
+            put(at.along_run(lesser(done, run - kLanes<Sum>)), AllLanes{});
+          } while ((done += kLanes<Sum>) < run);
+        });
+        terms.flush(AllLanes{});
+      }
+    };
+    const auto nth = [&](int64_t n) { return make(first_term + n); };
+    with_tap_count<0, 7>(steps.terms, [&]<class Count>(Count count) {
+      if constexpr (std::is_integral_v<Count>) {
+        write(ManyTerms<Sum, decltype(nth)>(nth, count));
+      } else {
+        write(FewTerms<Sum, decltype(make(0)), Count::value>(nth));
+      }
     });
     first_term += steps.terms;
     first_sum += steps.count * step_pitch;
