@@ -11,11 +11,12 @@ namespace pyops::cpu::pool {
 namespace {
 
 constexpr int64_t kMostShares = 2048;
+// A larger one would leave L2 before it is repeated.
+constexpr int64_t kLargestPixelBytes = 256 << 10;
 
-// By doubling what is written, for as long as that stays in L1.
-void repeat_pixel(const char* pixel, int64_t pixel_bytes, int64_t pixels, char* to) {
+// Repeats the first pixel, by doubling what is written for as long as that stays in L1.
+void repeat_pixel(int64_t pixel_bytes, int64_t pixels, char* to) {
   const int64_t bytes = pixels * pixel_bytes;
-  std::memcpy(to, pixel, pixel_bytes);
   for (int64_t done = pixel_bytes, step = done; done < bytes; done += step) {
     if (done < kFilledBytes) step = done;
     std::memcpy(to + done, to, lesser(step, bytes - done));
@@ -31,24 +32,37 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call
   // With room for a vector to overrun them.
   alignas(64) std::array<double, kMostShares + 16> sums;
   alignas(64) std::array<char, kMostShares * sizeof(double)> shares;
-  const Transfer job{
-      {call.data[0], shares.data()}, sums.data(), static_cast<double>(plane), 1, kNever, false};
+  const auto share_out = [&](int64_t first, int64_t count, char* to) {
+    const Transfer job{
+        {call.data[0], to}, sums.data(), static_cast<double>(plane), 1, kNever, false};
+    for (int64_t done = 0; done < count; done += kMostShares) {
+      Block block{.origin = {.operand = first + done},
+                  .run = lesser(kMostShares, count - done),
+                  .ahead = Lookahead(&job)};
+      spreader.load(job, block);
+      block.origin.operand = done;
+      spreader.finish(job, block);
+    }
+  };
   for (int64_t slice = begin / plane; begin < end;) {
-    const int64_t slices = lesser(kMostShares / inner, ceil_div(end, plane) - slice);
-    Block block{
-        .origin = {.operand = slice * inner}, .run = slices * inner, .ahead = Lookahead(&job)};
-    spreader.load(job, block);
-    block.origin = {};
-    spreader.finish(job, block);
-    for (int64_t i = 0; i < slices; ++i) {
-      const int64_t pixels = lesser(++slice * plane, end) - begin;
+    const int64_t slices =
+        std::clamp<int64_t>(kMostShares / inner, 1, ceil_div(end, plane) - slice);
+    const bool fits = inner <= kMostShares;
+    if (fits) share_out(slice * inner, slices * inner, shares.data());
+    for (int64_t i = 0; i < slices; ++i, ++slice) {
+      const int64_t pixels = lesser((slice + 1) * plane, end) - begin;
       char* const to = static_cast<char*>(call.data[1]) + begin * pixel_bytes;
+      begin += pixels;
       if (inner == 1) {
         spreader.repeat(&shares[i * pixel_bytes], pixels, to);
-      } else {
-        repeat_pixel(&shares[i * pixel_bytes], pixel_bytes, pixels, to);
+        continue;
       }
-      begin += pixels;
+      if (fits) {
+        std::memcpy(to, &shares[i * pixel_bytes], pixel_bytes);
+      } else {
+        share_out(slice * inner, inner, to);
+      }
+      repeat_pixel(pixel_bytes, pixels, to);
     }
   }
 }
@@ -57,7 +71,8 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call
 
 std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader) {
   const int64_t bytes = problem.input_count() * spreader.dx_bytes;
-  if (!std::ranges::all_of(problem.axis, is_one_whole_window) || problem.inner > kMostShares) {
+  if (!std::ranges::all_of(problem.axis, is_one_whole_window) ||
+      problem.inner * spreader.dx_bytes > kLargestPixelBytes) {
     return std::nullopt;
   }
   return Launch{[=](const Call& call) {

@@ -57,6 +57,8 @@ struct Gather {
   int64_t taps;
   const int64_t* offsets;
   const uint32_t* tags;
+  // If not 0, a row of sums is one vector, of which the last tap has only so many lanes.
+  int64_t last_lanes = 0;
 };
 
 // An adaptive window within a line of scratch.

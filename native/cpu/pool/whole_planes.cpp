@@ -12,19 +12,24 @@ namespace pyops::cpu::pool {
 namespace {
 
 constexpr int64_t kStackedPlanes = 64;
-// Of a plane's accumulators: a gathered vector and the rest, each up to two registers wide.
-constexpr int64_t kMostPlaneBytes = 256;
+constexpr int64_t kTableLength = kStackedPlanes + kOverrunBytes;
+// Of a plane's accumulators: a gathered vector is up to two registers wide.
+constexpr int64_t kMostPlaneBytes = 128;
+constexpr int64_t kLargestSmallPlaneBytes = 512;
 
 class WholePlanes {
  public:
   WholePlanes(const PoolProblem& problem, const Reducer& reducer)
-      : problem_(problem), reducer_(reducer), ones_(kStackedPlanes + kOverrunBytes, 1) {
+      : problem_(problem), reducer_(reducer), ones_(kTableLength, 1) {
     const int64_t cells = problem.input_plane();
     const int64_t lanes = reducer.gathered_lanes;
     for (int64_t first = 0; first + lanes <= cells; first += lanes) offsets_.push_back(first);
     rest_ = cells % lanes;
     if (reducer.idempotent && std::exchange(rest_, 0) > 0) offsets_.push_back(cells - lanes);
-    tags_.resize(offsets_.size());
+    if (rest_ > 0) offsets_.push_back(cells - rest_);
+    // A tag counts back from the last cell, and halving adds the lane's share.
+    for (const int64_t first : offsets_)
+      tags_.push_back(static_cast<uint32_t>(cells - lanes - first));
   }
 
   void operator()(const Call& call) const {
@@ -42,27 +47,36 @@ class WholePlanes {
     const int64_t lanes = reducer_.gathered_lanes;
     const int64_t item_bytes = reducer_.accumulator_bytes;
     const int64_t element_bytes = bytes_of(problem_.dtype);
-    const int64_t held = lanes + rest_;
     alignas(64) std::array<char, kPassSlideBytes + kStackedPlanes * kMostPlaneBytes> scratch;
     char* const gathered = scratch.data() + kPassSlideBytes;
     const Lookahead idle(gathered);
 
     const char* x = static_cast<const char*>(call.data[0]) + first * cells * element_bytes;
-    Gather job{x, gathered, &reducer_, std::ssize(offsets_), offsets_.data(), tags_.data()};
-    Block block{.rows = {planes, {held, cells}},
-                .run = lanes,
-                .ahead = Lookahead(x + kAheadBytes, ceil_div(cells * element_bytes, job.taps))};
-    bool needs_repair = reducer_.gather(job, block);
-    if (rest_ > 0) {
-      job.taps = 1;
-      needs_repair |= reducer_.gather(job, {{lanes, cells - rest_}, {}, block.rows, rest_, idle});
+    const Gather job{x,    gathered, &reducer_, std::ssize(offsets_), offsets_.data(), tags_.data(),
+                     rest_};
+    // Halving small planes takes long enough that it must fetch its share of the next ones.
+    const int64_t plane_bytes = cells * element_bytes;
+    const bool is_small = plane_bytes <= kLargestSmallPlaneBytes;
+    const int64_t step = ceil_div(plane_bytes, job.taps + (is_small ? 1 : 0));
+    const char* next = x + (is_small ? planes * plane_bytes : kAheadBytes);
+    bool needs_repair = reducer_.gather(
+        job, {.rows = {planes, {lanes, cells}}, .run = lanes, .ahead = Lookahead(next, step)});
+    reducer_.pass({.taps = lanes, .item_bytes = item_bytes, .halves = true},
+                  {.rows = {planes, {item_bytes, lanes * item_bytes}},
+                   .ahead = is_small ? Lookahead(next + planes * job.taps * step, step) : idle},
+                  gathered, scratch.data());
+    const Block results{
+        .origin = {.operand = first, .cell = cells - 1}, .run = planes, .ahead = idle};
+    if (reducer_.locate != nullptr) {
+      static constexpr std::array<int32_t, kTableLength> kZeros{};
+      reducer_.locate(
+          {scratch.data(), call.data[2], problem_.index_bytes, kZeros.data(), {}, {0, 0, 1}},
+          results);
     }
-    reducer_.pass({.taps = held, .item_bytes = item_bytes, .halves = true},
-                  {.rows = {planes, {item_bytes, held * item_bytes}}, .ahead = idle}, gathered,
-                  scratch.data());
+    if (call.data[1] == nullptr) return;
     needs_repair |= reducer_.finish(
         {scratch.data(), call.data[1], &reducer_, static_cast<double>(cells), ones_.data()},
-        {.origin = {.operand = first}, .run = planes, .ahead = idle});
+        results);
     if (needs_repair && reducer_.repair != nullptr) {
       reducer_.repair(problem_, reducer_, call, {{first}, {planes, 1, 1, 1, 1}});
     }
@@ -70,7 +84,7 @@ class WholePlanes {
 
   PoolProblem problem_;
   Reducer reducer_;
-  std::vector<int64_t> offsets_;  // of a plane's whole vectors
+  std::vector<int64_t> offsets_;  // of a plane's vectors
   std::vector<uint32_t> tags_;
   std::vector<float> ones_;  // a table of divisors
   int64_t rest_;             // the cells that no whole vector covers
@@ -80,13 +94,15 @@ class WholePlanes {
 
 std::optional<Launch> prepare_whole_planes(const PoolProblem& problem,
                                            const std::vector<Reducer>& reducers) {
-  if (problem.inner > 1 || problem.index_bytes > 0 ||
-      !std::ranges::all_of(problem.axis, is_one_whole_window)) {
+  if (problem.inner > 1 || !std::ranges::all_of(problem.axis, is_one_whole_window)) {
     return std::nullopt;
   }
   for (const Reducer& reducer : reducers) {
     const int64_t vectors = problem.input_plane() / reducer.gathered_lanes;
-    if (vectors < kLeastPlaneVectors || vectors > kMostGatheredTaps) break;
+    if (vectors < kLeastPlaneVectors || vectors > kMostGatheredTaps ||
+        reducer.ties != IndexOrder::kRowMajor) {
+      break;
+    }
     const int64_t chain = vectors + 1 + std::countr_zero<uint32_t>(reducer.gathered_lanes);
     if (chain <= reducer.longest_chain && 2 * reducer.accumulator_bytes <= reducer.vector_bytes &&
         static_cast<double>(problem.input_plane()) <= reducer.most_taps) {

@@ -1,5 +1,5 @@
-// Global pooling of contiguous planes, without an index. Each is reduced to one vector straight
-// from x, and those are folded in halves.
+// Global pooling of contiguous planes. Each is reduced to one vector straight from x, and those are
+// folded in halves.
 #pragma once
 
 #include <optional>
