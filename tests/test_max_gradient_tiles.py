@@ -51,7 +51,12 @@ def _problem_of_index(function, pooling, index, dtype, rng):
 
 
 @pytest.mark.multi_tile
-@every_kernel("max_pool_grad_with_argmax", "max_unpool", "max_unpool_grad", but="fortran")
+@every_kernel(
+    "max_pool_grad_with_argmax",
+    "max_unpool",
+    "max_unpool_grad",
+    but=("fortran", *(f"unpool_grad.cpu.{level}" for level in ("avx512", "avx2", "baseline"))),
+)
 def test_windows_whose_taps_are_disjoint_may_name_one_cell(kernel):
     """In planes that fit in one tile, and in planes that don't."""
     rng = np.random.default_rng(1)

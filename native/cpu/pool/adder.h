@@ -18,6 +18,19 @@ auto visit_scattered(pyops_dtype dtype, Overlap overlap, const Visit& visit) {
   return visit_unsigned(bytes_of(dtype), visit);
 }
 
+// The open taps of some windows. A tap's key is its index, less the block's `cell`.
+struct Matching {
+  static constexpr int kMostTaps = 64;
+
+  const void* dy;
+  const void* index;
+  int index_bytes;
+  void* sums;
+  int64_t taps;
+  std::array<uint32_t, kMostTaps> keys;
+  std::array<int64_t, kMostTaps> offsets;  // among the sums
+};
+
 struct Adder {
   Overlap overlap = Overlap::kAdds;
   int finished_lanes = 0;
@@ -27,6 +40,8 @@ struct Adder {
   // Also clears the sums.
   void (*finish)(const Block&, void* sums, void* dx, bool streams) = nullptr;
   void (*end_streams)() = nullptr;
+  // Returns how many windows named one of the taps. A beat is a tap of a vector. It may be null.
+  int64_t (*match)(const Matching&, const Block&) = nullptr;
 };
 
 template <SimdLevel>

@@ -72,6 +72,7 @@ bool gains_by_tiles(const PoolProblem& problem, Reading reading) {
   const int64_t cells_per_window = problem.input_plane() / problem.output_plane();
   const bool is_dense = cells_per_window <= kMostCollectedBytes / bytes_of(problem.dtype);
   if (reading == Reading::kKeeps || !may_share_cells(problem)) return is_dense && problem.compact();
+  if (has_marks_in_bands(problem)) return is_dense && problem.compact();
   // Its marks give threads only whole outer slices to share.
   const bool is_large = problem.input_count() * bytes_of(problem.dtype) >= kLeastPrefetchedBytes;
   return is_dense || (is_large && problem.outer < kMarkedSlices / 4);

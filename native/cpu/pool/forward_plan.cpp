@@ -89,13 +89,16 @@ bool plan_tiles(ForwardPlan& plan, double to_beat) {
 void plan_folding(ForwardPlan& plan) {
   const PoolProblem& problem = plan.problem;
   plan.gathered_axes = kSpatialAxes;
-  plan.tile = {1, 1, 1, 1, lesser(problem.inner, kMostFoldedChannels)};
+  plan.tile = {1, 1, 1, 1,
+               lesser(problem.inner, kMostFoldedBytes / plan.reducer.accumulator_bytes)};
   plan.grid = TileGrid(output_shape(problem), plan.tile, TileGrid::kMemoryOrder);
   plan.reduced_pitch = dense_pitches(plan.tile);
   int64_t window_bytes = plan.tile[kChannel] * bytes_of(problem.dtype);
   for (const Axis& axis : problem.axis) window_bytes *= lesser(axis.kernel, axis.input);
-  plan.pieces = std::clamp<int64_t>(window_bytes / kLeastPieceBytes, 1,
-                                    ceil_div(kFoldedPieces, plan.grid.size()));
+  const int64_t least_bytes = greater(
+      kLeastPieceBytes, kLeastPiecePixels * plan.tile[kChannel] * plan.reducer.accumulator_bytes);
+  plan.pieces =
+      std::clamp<int64_t>(window_bytes / least_bytes, 1, ceil_div(kFoldedPieces, plan.grid.size()));
   plan.piece_bytes =
       round_up(plan.tile[kChannel] * plan.reducer.accumulator_bytes, kPassSlideBytes);
 }

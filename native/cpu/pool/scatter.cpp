@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/dtype.h"
+#include "cpu/pool/matcher.h"
 #include "cpu/pool/prefetcher.h"
 #include "cpu/pool/scatter_anywhere.h"
 #include "cpu/pool/scatter_direct.h"
@@ -27,7 +28,8 @@ class ScatterWorker {
         dx_pitch_(dense_pitches(input_shape(problem_))),
         sums_pitch_(dense_pitches(plan.sums_shape)),
         prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
-        aimer_(problem_, plan.aiming, call.data[1]) {
+        aimer_(problem_, plan.aiming, call.data[1]),
+        matcher_(problem_, plan.adder, plan.sums_shape, call, sums_.data()) {
     std::memset(sums_.data(), 0, (product(plan.sums_shape) + kSpareCells) * plan.adder.sum_bytes);
   }
 
@@ -51,7 +53,7 @@ class ScatterWorker {
       step = next;
     }
     if (plan_.streams) plan_.adder.end_streams();
-    return aimer_.hits();
+    return aimer_.hits() + matched_;
   }
 
  private:
@@ -95,6 +97,10 @@ class ScatterWorker {
   void add(const Step& step) {
     Box open = step.cells;
     open.count[kDepth] = lesser(plan_.sums_shape[kDepth], step.end_slice - open.first[kDepth]);
+    if (plan_.matches) {
+      matched_ += matcher_.add(step.windows, open, ring_slot_, prefetcher_);
+      return;
+    }
     aimer_.open(open, ring_slot_);
     aimer_.for_each_batch(step.windows, Direction::kForwards, prefetcher_, [&](const Aimed& aimed) {
       plan_.adder.add(aimed.batch, call_.data[0], aimed.targets,
@@ -129,6 +135,8 @@ class ScatterWorker {
   Dims sums_pitch_;
   bool prefetches_;
   Aimer aimer_;
+  Matcher matcher_;
+  int64_t matched_ = 0;
   Prefetcher prefetcher_;
   int64_t ring_slot_ = 0;  // of the first open slice
 };
@@ -149,14 +157,17 @@ Launch launch_of(ScatterPlan plan) {
 }  // namespace
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
-  if (gains_by_scattering_directly(problem, adder.overlap)) {
-    return Launch{[problem, adder](const Call& call) {
-      if (!scatter_directly(problem, call, adder.overlap)) scatter_anywhere(problem, call, adder);
-    }};
-  }
+  const std::optional<DirectScatter> direct = prepare_direct_scatter(problem, adder);
+  if (direct && direct->least_threads == 1) return direct->launch;
   std::optional<ScatterPlan> plan = plan_scatter(with_whole_axes_merged(problem), adder);
-  if (plan) return launch_of(*std::move(plan));
-  return Launch{[problem, adder](const Call& call) { scatter_anywhere(problem, call, adder); }};
+  if (!plan) {
+    if (direct) return direct->launch;
+    return Launch{[problem, adder](const Call& call) { scatter_anywhere(problem, call, adder); }};
+  }
+  if (!direct) return launch_of(*std::move(plan));
+  return Launch{[direct = *direct, tiles = launch_of(*std::move(plan))](const Call& call) {
+    (call.threads >= direct.least_threads ? direct.launch : tiles).run(call);
+  }};
 }
 
 Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder) {

@@ -1,13 +1,17 @@
-// Scatters straight into dx. For a result that stays in the caches, that saves a pass over scratch.
+// Scatters straight into dx, a band at a time. That saves a pass over scratch.
 #pragma once
 
 #include "cpu/pool/adder.h"
 
 namespace pyops::cpu::pool {
 
-bool gains_by_scattering_directly(const PoolProblem& problem, Overlap overlap);
+struct DirectScatter {
+  Launch launch;
+  // With fewer, tiles are the faster, since they prefetch and stream. The bits are the same.
+  int64_t least_threads;
+};
 
-// False if two windows met in a cell too narrow to hold their sum. Then dx is wrong.
-bool scatter_directly(const PoolProblem& problem, const Call& call, Overlap overlap);
+// None where tiles are likely the faster.
+std::optional<DirectScatter> prepare_direct_scatter(const PoolProblem& problem, const Adder& adder);
 
 }  // namespace pyops::cpu::pool

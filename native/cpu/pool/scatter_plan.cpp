@@ -1,6 +1,7 @@
 #include "cpu/pool/scatter_plan.h"
 
 #include "common/dtype.h"
+#include "cpu/pool/matcher.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
 
@@ -49,7 +50,8 @@ std::optional<ScatterPlan> plan_scatter(const PoolProblem& problem, const Adder&
   plan.grid = TileGrid(slice, choice->tile, TileGrid::kMemoryOrder);
   plan.sums_shape = choice->tile;
   plan.sums_shape[kDepth] = ring;
-  plan.aiming = plan_aiming(problem, plan.sums_shape, adder.aim);
+  plan.matches = gains_by_matching(problem, adder, choice->tile[kChannel]);
+  if (!plan.matches) plan.aiming = plan_aiming(problem, plan.sums_shape, adder.aim);
   plan.moved_bytes = (problem.input_count() + problem.output_count()) * bytes_of(problem.dtype) +
                      problem.output_count() * problem.index_bytes;
   plan.streams = should_stream(

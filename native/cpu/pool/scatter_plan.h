@@ -18,6 +18,7 @@ struct ScatterPlan {
   AimingPlan aiming;
   int64_t moved_bytes = 0;
   bool streams = false;
+  bool matches = false;  // instead of aiming
 };
 
 // None if a window is deeper than a tile, or spans 2^30 cells.

@@ -1,9 +1,11 @@
 #include "cpu/pool/take.h"
 
+#include <atomic>
 #include <cstring>
 #include <vector>
 
 #include "common/dtype.h"
+#include "cpu/pool/bands.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
 #include "cpu/threads.h"
@@ -20,8 +22,16 @@ struct Tap {
 struct TakePlan {
   PoolProblem problem;
   std::vector<Tap> taps;  // of a compact index
+  int64_t moved_bytes;
+  int64_t ahead_bytes;
 
   explicit TakePlan(const PoolProblem& given) : problem(given) {
+    // Each window reads a line of x, unless they lie closer than that.
+    const int64_t bytes = bytes_of(problem.dtype);
+    const int64_t lines = problem.input_count() * bytes / 64;
+    moved_bytes = problem.output_count() * (bytes + problem.index_bytes) +
+                  lesser(lines, problem.output_count()) * 64;
+    ahead_bytes = lines <= 2 * problem.output_count() ? kAheadBytes : 0;
     if (!problem.compact()) return;
     const auto& [depth, height, width] = problem.axis;
     for (int64_t number = 0; number < problem.tap_count(); ++number) {
@@ -39,13 +49,44 @@ struct TakePlan {
   }
 };
 
-// Calls `visit(position in y, channel, cell, whether the tap is on the input)` for some windows of
-// one row, from the last to the first. `position` is that of the row.
+// A byte for each element that windows may name: with bits, neighbours would wait for each other.
+// An element has been read if its byte is the latest stamp, so they seldom need clearing.
+class Marks {
+ public:
+  Marks(uint8_t* stamps, int64_t count) : stamps_(stamps), count_(count) {}
+
+  uint8_t next_stamp() {
+    if (stamp_ == UINT8_MAX) {
+      std::memset(stamps_, 0, count_);
+      stamp_ = 0;
+    }
+    return ++stamp_;
+  }
+
+  [[nodiscard]] uint8_t* data() const { return stamps_; }
+
+ private:
+  uint8_t* stamps_;
+  int64_t count_;
+  uint8_t stamp_ = UINT8_MAX;
+};
+
+// Some windows of one outer slice.
+struct Part {
+  Range<int64_t> pixels;
+  Range<int64_t> channels;
+};
+
+constexpr uint64_t kNoCell = UINT64_MAX;
+
+// The same as `for_each_cell`, for a compact index and the pixels of one row. `first` is the row's
+// first pixel.
 template <bool kOneChannel, class Index, class Visit>
-void for_each_tap(const TakePlan& plan, const Index* index, int64_t position, const Point& row,
-                  Range<int64_t> windows, const Visit visit) {
+void for_each_tap(const TakePlan& plan, const Index* index, int64_t first, const Point& row,
+                  const Part part, const Visit visit) {
   const auto [depth, height, width] = plan.problem.axis;
   const int64_t inner = kOneChannel ? 1 : plan.problem.inner;
+  const Range<int64_t> channels = kOneChannel ? Range<int64_t>{0, 1} : part.channels;
   const Point start{{depth.start(row.at[0]), height.start(row.at[1]), width.start(0)}};
   const uint64_t first_cell = plan.cells_to(start);
   const Tap* taps = plan.taps.data();
@@ -55,153 +96,204 @@ void for_each_tap(const TakePlan& plan, const Index* index, int64_t position, co
   };
   const bool row_is_inside = start.at[0] >= 0 && start.at[0] + depth.extent() <= depth.input &&
                              start.at[1] >= 0 && start.at[1] + height.extent() <= height.input;
-  for (int64_t window = windows.end - 1; window >= windows.begin; --window) {
-    const int64_t shift = window * width.stride;
-    for (int64_t channel = inner - 1; channel >= 0; --channel) {
-      const int64_t at = position + window * inner + channel;
-      const int64_t number = index[at];
+  for (int64_t pixel = part.pixels.end - 1; pixel >= part.pixels.begin; --pixel) {
+    const int64_t shift = (pixel - first) * width.stride;
+    for (int64_t channel = channels.end - 1; channel >= channels.begin; --channel) {
+      const int64_t position = pixel * inner + channel;
+      const int64_t number = index[position];
       const Tap& tap = taps[lesser(number, last_tap)];
       const bool is_good = number <= last_tap && holds(width, start.at[2] + shift + tap.along[2]) &&
                            (row_is_inside || (holds(depth, start.at[0] + tap.along[0]) &&
                                               holds(height, start.at[1] + tap.along[1])));
-      visit(at, channel, static_cast<int64_t>(first_cell + shift + tap.cells), is_good);
+      visit(position, channel, is_good ? first_cell + shift + tap.cells : kNoCell);
     }
   }
 }
 
-// Calls `visit(position in y, position in x)` for each good index of some pixels of one outer
-// slice, from the last to the first. Positions count from the slice.
-template <class Index, class Visit>
-void for_each_target(const TakePlan& plan, const Call& call, int64_t outer, Range<int64_t> pixels,
-                     const Visit visit) {
+// Calls `visit(position in the slice of y, channel, cell)` from the last window to the first. The
+// cell of a bad index is beyond the plane.
+template <bool kOneChannel, class Index, class Visit>
+void for_each_cell(const TakePlan& plan, const Index* index, const Part part, const Visit visit) {
   const PoolProblem& problem = plan.problem;
-  const int64_t inner = problem.inner;
-  const Index* index =
-      static_cast<const Index*>(call.data[1]) + outer * problem.output_plane() * inner;
-  const auto visit_cell = [=, &call](int64_t position, int64_t channel, int64_t cell,
-                                     bool is_good) {
-    if (is_good) [[likely]] {
-      visit(position, cell * inner + channel);
-    } else {
-      call.fault.record(index[position]);
-    }
-  };
-  if constexpr (std::is_signed_v<Index>) {
-    const auto cells = static_cast<uint64_t>(problem.input_plane());
-    const auto visit_at = [&](int64_t position, int64_t channel) {
-      const int64_t cell = index[position];
-      visit_cell(position, channel, cell, static_cast<uint64_t>(cell) < cells);
-    };
-    if (inner == 1) {
-      for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) visit_at(pixel, 0);
-      return;
-    }
-    for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) {
-      for (int64_t channel = inner - 1; channel >= 0; --channel) {
-        visit_at(pixel * inner + channel, channel);
-      }
-    }
-  } else {
+  const auto [pixels, channels] = part;
+  if constexpr (!std::is_signed_v<Index>) {
     const int64_t width = problem.axis[2].output;
     Point row = problem.window_at(pixels.end - 1);
     for (int64_t first = pixels.end - 1 - row.at[2]; first + width > pixels.begin; first -= width) {
-      const Range<int64_t> windows{greater<int64_t>(pixels.begin - first, 0),
-                                   lesser(pixels.end - first, width)};
-      if (inner == 1) {
-        for_each_tap<true>(plan, index, first, row, windows, visit_cell);
-      } else {
-        for_each_tap<false>(plan, index, first * inner, row, windows, visit_cell);
-      }
+      const Range<int64_t> in_row{greater(pixels.begin, first), lesser(pixels.end, first + width)};
+      for_each_tap<kOneChannel>(plan, index, first, row, {in_row, channels}, visit);
       if (--row.at[1] < 0) row = {{row.at[0] - 1, problem.axis[1].output - 1}};
+    }
+  } else if constexpr (kOneChannel) {
+#pragma GCC unroll 4
+    for (int64_t pixel = pixels.end - 1; pixel >= pixels.begin; --pixel) {
+      visit(pixel, 0, static_cast<uint64_t>(index[pixel]));
+    }
+  } else {
+    const int64_t inner = problem.inner;
+    for (int64_t first = (pixels.end - 1) * inner; first >= pixels.begin * inner; first -= inner) {
+      for (int64_t channel = channels.end - 1; channel >= channels.begin; --channel) {
+        visit(first + channel, channel, static_cast<uint64_t>(index[first + channel]));
+      }
     }
   }
 }
 
-// One outer slice of the operands.
-template <class Bits>
-struct Slice {
-  const Bits* x;
-  Bits* y;
-
-  Slice(const PoolProblem& problem, const Call& call, int64_t outer)
-      : x(static_cast<const Bits*>(call.data[0]) + outer * problem.input_plane() * problem.inner),
-        y(static_cast<Bits*>(call.data[2]) + outer * problem.output_plane() * problem.inner) {}
-
-  // Targets jump between rows, which hides from the hardware that they drift steadily down.
-  [[nodiscard]] Bits read(int64_t target) const {
-    const uintptr_t ahead = reinterpret_cast<uintptr_t>(x + target) - kAheadBytes;
-    __builtin_prefetch(reinterpret_cast<const void*>(ahead));  // NOLINT(*-no-int-to-ptr)
-    return x[target];
+// The loops for one kind of element and index. Each goes backwards through all of its memory.
+template <class Bits, class Index, bool kOneChannel>
+class Taker {
+ public:
+  // Pixels count through all slices.
+  [[gnu::flatten]] static void take(const TakePlan& plan, const Call& call, const Part part) {
+    const int64_t plane = plan.problem.output_plane();
+    const auto cells = static_cast<uint64_t>(plan.problem.input_plane());
+    const auto [begin, end] = part.pixels;
+    for (int64_t outer = (end - 1) / plane; (outer + 1) * plane > begin; --outer) {
+      const Taker slice(plan, call, outer);
+      const Range<int64_t> pixels{greater<int64_t>(begin - outer * plane, 0),
+                                  lesser(end - outer * plane, plane)};
+      for_each_cell<kOneChannel>(plan, slice.index_, {pixels, part.channels},
+                                 [=, &call](int64_t position, int64_t channel, uint64_t cell) {
+                                   if (cell < cells) [[likely]] {
+                                     slice.y_[position] = slice.read(cell, channel);
+                                   } else {
+                                     call.fault.record(slice.index_[position]);
+                                   }
+                                 });
+    }
   }
+
+  // Takes each cell of a band once, and returns how many windows named one.
+  [[gnu::flatten]] static int64_t take_once(const TakePlan& plan, const Call& call,
+                                            Range<int64_t> slices, const Band band,
+                                            const Range<int64_t> channels, Marks& marks) {
+    const auto cells = static_cast<uint64_t>(plan.problem.input_plane());
+    const auto band_cells = static_cast<uint64_t>(band.cells.end - band.cells.begin);
+    const int64_t width = kOneChannel ? 1 : channels.end - channels.begin;
+    const int64_t first_channel = kOneChannel ? 0 : channels.begin;
+    int64_t hits = (slices.end - slices.begin) * (band.pixels.end - band.pixels.begin) * width;
+    if (hits == 0) return 0;
+    for (int64_t outer = slices.end - 1; outer >= slices.begin; --outer) {
+      const Taker slice(plan, call, outer);
+      const uint8_t stamp = marks.next_stamp();
+      uint8_t* const stamps = marks.data();
+      const auto visit = [=, &call, &hits](int64_t position, int64_t channel, uint64_t cell) {
+        const uint64_t in_band = cell - band.cells.begin;
+        if (in_band < band_cells) [[likely]] {
+          uint8_t& mark = stamps[in_band * width + (channel - first_channel)];
+          const auto kept = static_cast<Bits>(-static_cast<Bits>(mark != stamp));
+          mark = stamp;
+          slice.y_[position] = slice.read(cell, channel) & kept;
+        } else {
+          --hits;
+          if (cell >= cells) call.fault.record(slice.index_[position]);
+        }
+      };
+      for_each_cell<kOneChannel>(plan, slice.index_, {band.pixels, channels}, visit);
+    }
+    return hits;
+  }
+
+ private:
+  Taker(const TakePlan& plan, const Call& call, int64_t outer)
+      : inner_(kOneChannel ? 1 : plan.problem.inner),
+        x_(static_cast<const Bits*>(call.data[0]) + outer * plan.problem.input_plane() * inner_),
+        ahead_(reinterpret_cast<uintptr_t>(x_) - plan.ahead_bytes),
+        index_(static_cast<const Index*>(call.data[1]) +
+               outer * plan.problem.output_plane() * inner_),
+        y_(static_cast<Bits*>(call.data[2]) + outer * plan.problem.output_plane() * inner_) {}
+
+  // Cells jump between rows, which hides from the hardware that they drift steadily down.
+  [[nodiscard]] Bits read(uint64_t cell, int64_t channel) const {
+    const uint64_t element = cell * inner_ + channel;
+    // NOLINTNEXTLINE(*-no-int-to-ptr)
+    __builtin_prefetch(reinterpret_cast<const void*>(ahead_ + element * sizeof(Bits)));
+    return x_[element];
+  }
+
+  int64_t inner_;
+  const Bits* x_;
+  uintptr_t ahead_;
+  const Index* index_;
+  Bits* y_;
 };
 
-// Items are the pixels of y. Each thread goes backwards through all of its memory.
-template <class Bits, class Index>
-void take(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
-  const int64_t plane = plan.problem.output_plane();
-  for (int64_t outer = (end - 1) / plane; (outer + 1) * plane > begin; --outer) {
-    const Range<int64_t> pixels{greater<int64_t>(begin - outer * plane, 0),
-                                lesser(end - outer * plane, plane)};
-    const Slice<Bits> slice(plan.problem, call, outer);
-    for_each_target<Index>(plan, call, outer, pixels, [slice](int64_t position, int64_t target) {
-      slice.y[position] = slice.read(target);
-    });
-  }
-}
+struct Loops {
+  void (*take)(const TakePlan&, const Call&, Part);
+  int64_t (*take_once)(const TakePlan&, const Call&, Range<int64_t> slices, Band,
+                       Range<int64_t> channels, Marks&);
+};
 
-// A byte for each element of an outer slice of x: with bits, neighbours would wait for each other.
-int64_t mark_bytes(const PoolProblem& problem) {
-  return round_up<int64_t>(problem.input_plane() * problem.inner, 64);
-}
-
-int64_t mark_groups(const PoolProblem& problem) { return lesser(problem.outer, kMarkedSlices); }
-
-// Items are groups of outer slices, each with its own marks on the elements already read.
-template <class Bits, class Index>
-void take_once(const TakePlan& plan, const Call& call, int64_t begin, int64_t end) {
-  const PoolProblem& problem = plan.problem;
-  auto* marks = static_cast<uint8_t*>(call.workspace) + begin * mark_bytes(problem);
-  const auto first_of = [&](int64_t group) { return group * problem.outer / mark_groups(problem); };
-  for (int64_t outer = first_of(end) - 1; outer >= first_of(begin); --outer) {
-    std::memset(marks, 0, mark_bytes(problem));
-    const Slice<Bits> slice(problem, call, outer);
-    for_each_target<Index>(plan, call, outer, {0, problem.output_plane()},
-                           [slice, marks](int64_t position, int64_t target) {
-                             const Bits value = slice.read(target);
-                             slice.y[position] = marks[target] == 0 ? value : Bits{};
-                             marks[target] = 1;
-                           });
-  }
-}
-
-using Loop = void (*)(const TakePlan&, const Call&, int64_t begin, int64_t end);
-
-// `choose` gets the element's and the index's types.
-template <class Choose>
-Launch launch(const PoolProblem& problem, int64_t items, int64_t cleared_bytes,
-              const Choose& choose) {
-  const Loop loop = visit_unsigned(bytes_of(problem.dtype), [&](auto bits) {
-    return visit_unsigned(problem.index_bytes, [&]<class Index>(Index) -> Loop {
-      using Signed = std::make_signed_t<Index>;
-      return choose(bits, std::conditional_t<sizeof(Index) < sizeof(int32_t), Index, Signed>{});
+Loops loops_for(const PoolProblem& problem) {
+  return visit_unsigned(bytes_of(problem.dtype), [&]<class Bits>(Bits) {
+    return visit_unsigned(problem.index_bytes, [&]<class Stored>(Stored) {
+      using Index =
+          std::conditional_t<sizeof(Stored) < sizeof(int32_t), Stored, std::make_signed_t<Stored>>;
+      using One = Taker<Bits, Index, true>;
+      using Many = Taker<Bits, Index, false>;
+      return problem.inner == 1 ? Loops{One::take, One::take_once}
+                                : Loops{Many::take, Many::take_once};
     });
   });
-  // Each window reads a line of x, unless they lie closer than that.
-  const int64_t bytes = bytes_of(problem.dtype);
-  const int64_t moved_bytes =
-      problem.output_count() * (bytes + problem.index_bytes) +
-      lesser(problem.input_count() * bytes / 64, problem.output_count()) * 64 + cleared_bytes;
-  return {[plan = TakePlan(problem), items, loop, moved_bytes](const Call& call) {
-    parallel_for(call.threads, items, moved_bytes,
-                 [&](int64_t begin, int64_t end) { loop(plan, call, begin, end); });
-  }};
 }
+
+// Items are `length` things in each of several blocks. Calls `visit(block, its things)`.
+template <class Visit>
+void for_each_block(Range<int64_t> items, int64_t length, const Visit& visit) {
+  for (int64_t block = (items.end - 1) / length; (block + 1) * length > items.begin; --block) {
+    visit(block, Range<int64_t>{greater<int64_t>(items.begin - block * length, 0),
+                                lesser(items.end - block * length, length)});
+  }
+}
+
+Range<int64_t> channel_block(const PoolProblem& problem, int64_t width, int64_t block) {
+  return {block * width, lesser((block + 1) * width, problem.inner)};
+}
+
+// For any indices: groups of outer slices each have marks for a whole slice, in the workspace.
+Launch take_once_anywhere(const PoolProblem& problem) {
+  const int64_t groups = lesser(problem.outer, kMarkedSlices);
+  const int64_t mark_bytes = round_up<int64_t>(problem.input_plane() * problem.inner, 64);
+  const auto run = [=, plan = TakePlan(problem), loops = loops_for(problem)](const Call& call) {
+    const Band whole{{0, problem.input_plane()}, {0, problem.output_plane()}};
+    parallel_for(call.threads, groups, plan.moved_bytes, [&](int64_t begin, int64_t end) {
+      Marks marks(static_cast<uint8_t*>(call.workspace) + begin * mark_bytes, mark_bytes);
+      loops.take_once(plan, call, {begin * problem.outer / groups, end * problem.outer / groups},
+                      whole, {0, problem.inner}, marks);
+    });
+  };
+  return {run, groups * mark_bytes};
+}
+
+// Threads share bands and blocks of channels, whose marks fit on their stacks.
+struct Marking {
+  Bands bands;
+  int64_t channels;
+
+  explicit Marking(const PoolProblem& problem) : bands(problem, kMarkedBandBytes / problem.inner) {
+    const int64_t most = greater<int64_t>(kScratchBytes / bands.most_cells(), 1);
+    channels = ceil_div(problem.inner, ceil_div(problem.inner, most));
+  }
+
+  [[nodiscard]] bool fits(const PoolProblem& problem) const {
+    return bands.most_cells() <= kScratchBytes &&
+           channels >= lesser(problem.inner, kLeastMarkedChannels);
+  }
+};
 
 }  // namespace
 
 Prepared prepare_take(const PoolProblem& problem, pyops_device /*device*/) {
-  return launch(problem, problem.outer * problem.output_plane(), 0,
-                []<class Bits, class Index>(Bits, Index) { return &take<Bits, Index>; });
+  const int64_t pixels = problem.outer * problem.output_plane();
+  const int64_t width = pixels < kLeastSharedPixels ? kSharedChannels : problem.inner;
+  return Launch{[=, plan = TakePlan(problem), loops = loops_for(problem)](const Call& call) {
+    const int64_t items = ceil_div(problem.inner, width) * pixels;
+    parallel_for(call.threads, items, plan.moved_bytes, [&](int64_t begin, int64_t end) {
+      for_each_block({begin, end}, pixels, [&](int64_t block, Range<int64_t> some) {
+        loops.take(plan, call, {some, channel_block(problem, width, block)});
+      });
+    });
+  }};
 }
 
 bool may_share_cells(const PoolProblem& problem) {
@@ -209,13 +301,36 @@ bool may_share_cells(const PoolProblem& problem) {
   return problem.output_plane() > 1 && !(problem.compact() && has_disjoint_windows(problem));
 }
 
+bool has_marks_in_bands(const PoolProblem& problem) { return Marking(problem).fits(problem); }
+
 Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device device) {
   if (!may_share_cells(problem)) return prepare_take(problem, device);
-  Launch once =
-      launch(problem, mark_groups(problem), problem.input_count(),
-             []<class Bits, class Index>(Bits, Index) { return &take_once<Bits, Index>; });
-  once.workspace_bytes = mark_groups(problem) * mark_bytes(problem);
-  return once;
+  const Marking marking(problem);
+  if (!marking.fits(problem)) return take_once_anywhere(problem);
+  const int64_t bands = marking.bands.count();
+  const int64_t blocks = ceil_div(problem.inner, marking.channels);
+  // One band has every cell.
+  const Launch anywhere = bands > 1 ? take_once_anywhere(problem) : Launch{};
+  const auto run = [=, plan = TakePlan(problem), loops = loops_for(problem)](const Call& call) {
+    std::atomic<int64_t> hits = 0;
+    const int64_t parts = bands * blocks;
+    parallel_for(
+        call.threads, problem.outer * parts, plan.moved_bytes, [&](int64_t begin, int64_t end) {
+          std::array<uint8_t, kScratchBytes> stamps;
+          Marks marks(stamps.data(), marking.bands.most_cells() * marking.channels);
+          const auto take = [&](Range<int64_t> slices, int64_t part) {
+            return loops.take_once(plan, call, slices, marking.bands.at(part / blocks),
+                                   channel_block(problem, marking.channels, part % blocks), marks);
+          };
+          int64_t own = parts == 1 ? take({begin, end}, 0) : 0;
+          for (int64_t item = end - 1; parts > 1 && item >= begin; --item) {
+            own += take({item / parts, item / parts + 1}, item % parts);
+          }
+          hits += own;
+        });
+    if (hits != problem.output_count() && bands > 1) anywhere.run(call);
+  };
+  return Launch{run, anywhere.workspace_bytes};
 }
 
 }  // namespace pyops::cpu::pool

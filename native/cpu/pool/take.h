@@ -11,6 +11,9 @@ Prepared prepare_take(const PoolProblem& problem, pyops_device device);
 // Whether two windows can name one cell.
 bool may_share_cells(const PoolProblem& problem);
 
+// Whether the unpool gradient's marks stay cached, and threads can share one outer slice.
+bool has_marks_in_bands(const PoolProblem& problem);
+
 // Of the windows that name one cell, only the last reads it.
 Prepared prepare_unpool_gradient(const PoolProblem& problem, pyops_device device);
 

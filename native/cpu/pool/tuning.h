@@ -22,16 +22,23 @@ inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
 inline constexpr int64_t kFoldBytes = 1024;
 inline constexpr int64_t kFoldedChunks = 8;
-inline constexpr int64_t kMostFoldedChannels = 4096;
+// More channels are folded in parts, whose accumulators stay in L1.
+inline constexpr int64_t kMostFoldedBytes = 8 << 10;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.
 inline constexpr int64_t kFoldedPieces = 256;
 inline constexpr int64_t kLeastPieceBytes = 64 << 10;
+// One thread merges the pieces, so each reads this many times what it leaves.
+inline constexpr int64_t kLeastPiecePixels = 64;
 // Between shorter rows, padding is cleared faster by clearing the rows too.
 inline constexpr int64_t kLongestClearedRowBytes = 256;
 // A longer table of divisors or cells would crowd scratch out of L1.
 inline constexpr int64_t kLongestTable = 2048;
 // A table for a smaller plane is repeated, so that a loop runs on from plane to plane.
 inline constexpr int64_t kShortestTable = 512;
+// With more taps than this for each lane of a vector, matching them is slower than aiming.
+inline constexpr int64_t kMostMatchedTapsPerLane = 1;
+// So is starting its loop three times for a row with fewer windows.
+inline constexpr int64_t kLeastMatchedRow = 768;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
 
@@ -46,20 +53,36 @@ inline constexpr int64_t kMostRecipeTiles = 1 << 20;
 inline constexpr int64_t kLeastStridesPerTile = 8;
 // How far ahead x is prefetched where it is read in place: about what arrives during one miss.
 inline constexpr int64_t kAheadBytes = 4096;
-// A slice of dx up to this size stays cached between being cleared and being added to.
-inline constexpr int64_t kLargestDirectSliceBytes = 256 << 10;
-// With so many cells for each window, clearing is nearly all the work. Up to this size, the C
-// library does that faster than streaming.
+// A band is this many times as long as its windows overlap, or else has this many cells for each
+// window that it shares with the next.
+inline constexpr double kBandOverlaps = 32;
+inline constexpr int64_t kCellsPerWastedVisit = 256;
+// Cleared at a time, if windows are sparse: enough to hide the start of the C library's loop.
+inline constexpr int64_t kSparseBandBytes = 64 << 10;
+// With fewer cells for each window, the sums of 16-bit floats that overlap are better kept in
+// tiles.
+inline constexpr int64_t kLeastRoundedCells = 64;
+// A band of dx up to this size stays cached between being cleared and being added to.
+inline constexpr int64_t kLargestDirectBandBytes = 1 << 20;
+// With so many cells for each window, clearing is nearly all the work, which the C library does
+// faster than streaming.
 inline constexpr int64_t kLeastSparseCells = 16;
-inline constexpr int64_t kLargestClearedBytes = 64 << 20;
-// This many slices are enough for threads to share, and this many windows are too few to need it.
-inline constexpr int64_t kLeastSharedSlices = 16;
+// A thread that scatters no more than this finds much of it in the caches.
+inline constexpr int64_t kMostDirectBytesPerThread = 12 << 20;
+// This many bands are enough for threads to share, and this many windows are too few to need it.
+inline constexpr int64_t kLeastSharedBands = 16;
 inline constexpr int64_t kMostUnsharedWindows = 16 << 10;
 // Written by one call of the C library: enough to hide the call, and no more than L1 holds.
 inline constexpr int64_t kFilledBytes = 16 << 10;
 // With more of x for each window, copying all of it costs more than finding cells in place.
 inline constexpr int64_t kMostCollectedBytes = 128;
-// The unpool gradient keeps marks for this many outer slices, which bounds its threads.
+// Threads share the channels of fewer pixels too, so many at a time.
+inline constexpr int64_t kLeastSharedPixels = 256;
+inline constexpr int64_t kSharedChannels = 1024;
+// The unpool gradient's marks for a band should stay in L1, and a run of channels fill a line.
+inline constexpr int64_t kMarkedBandBytes = 16 << 10;
+inline constexpr int64_t kLeastMarkedChannels = 16;
+// Without bands it keeps marks for this many outer slices, which bounds its threads.
 inline constexpr int64_t kMarkedSlices = 32;
 
 // Retracing costs as much for a tile's halo as for its cells, so with more halo than this, finding

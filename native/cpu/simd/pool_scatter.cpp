@@ -1,6 +1,7 @@
 // The loops that follow an index: vectors find each window's cell, and scalar code moves its value
 // there or back, in the order of the windows.
 #include <bit>
+#include <limits>
 
 #include "cpu/pool/adder.h"
 #include "cpu/pool/collect.h"
@@ -38,17 +39,17 @@ Division divide(Words dividend, pool::Divisor divisor) {
 
 // Indices less `first`, or kNowhere if that takes more than 32 bits.
 template <class Index>
-Words load_relative(const Index* index, int64_t first, auto lanes) {
+Words load_relative(const Index* index, int64_t first, auto lanes, int first_lane = 0) {
   if constexpr (sizeof(Index) == sizeof(uint64_t)) {
     const auto part = [&](int lane) {
       return as_lanes<uint32_t>(lanes.template load<Vector<uint64_t>>(index, lane) -
                                 static_cast<uint64_t>(first));
     };
-    const Words low = part(0);
-    const Words high = part(kCount / 2);
+    const Words low = part(first_lane);
+    const Words high = part(first_lane + kCount / 2);
     return alternate_lanes<1>(low, high) == 0 ? alternate_lanes<0>(low, high) : kNowhere;
   } else {
-    return lanes.template load<Words>(index) - static_cast<uint32_t>(first);
+    return lanes.template load<Words>(index, first_lane) - static_cast<uint32_t>(first);
   }
 }
 
@@ -179,6 +180,62 @@ template <class T, Overlap kOverlap>
   }
 }
 
+// A register of indices in the plane less `first`, or the greatest Key where that is too narrow.
+template <class Key, class Index>
+Vector<Key> load_keys(const Index* index, int64_t first, auto lanes, int first_lane = 0) {
+  if constexpr (sizeof(Key) == sizeof(uint32_t)) {
+    return load_relative(index, first, lanes, first_lane);
+  } else {
+    using Wider = Unsigned<2 * sizeof(Key)>;
+    const auto half = [&](int lane) {
+      return as_lanes<Key>(lane_min(load_keys<Wider>(index, first, lanes, lane),
+                                    splat<Vector<Wider>>(std::numeric_limits<Key>::max())));
+    };
+    return alternate_lanes<0>(half(first_lane), half(first_lane + kLanes<Wider>));
+  }
+}
+
+template <class Key>
+Vector<Key> load_keys(const pool::Matching& job, Place at, auto lanes) {
+  if (job.index_bytes == sizeof(uint8_t)) {
+    const uint8_t* taps = static_cast<const uint8_t*>(job.index) + at.operand;
+    return convert<Key>(lanes.template load<Vector<uint8_t, kLanes<Key>>>(taps));
+  }
+  if (job.index_bytes == sizeof(uint32_t)) {
+    return load_keys<Key>(static_cast<const uint32_t*>(job.index) + at.operand, at.cell, lanes);
+  }
+  return load_keys<Key>(static_cast<const uint64_t*>(job.index) + at.operand, at.cell, lanes);
+}
+
+template <class T, Overlap kOverlap>
+[[gnu::flatten]] int64_t match_loop(const pool::Matching& __restrict job, const Block& block) {
+  using Sum = Wide<T>;
+  using Key = Unsigned<sizeof(Sum)>;
+  const int64_t run = block.run;
+  pool::Lookahead ahead = block.ahead;
+  int64_t hits = 0;
+  for_each_row(block, [&](Place pixel) {
+    for_each_vector_once<kLanes<Sum>>(run, [&](int64_t done, auto lanes) {
+      const Place at = pixel.along_run(done);
+      // Lanes past the run get a key that no tap has.
+      const Vector<Key> keys = ~lanes.clear_rest(~load_keys<Key>(job, at, lanes));
+      const auto values =
+          widen<T>(lanes.template load<Stored<T>>(static_cast<const T*>(job.dy) + at.operand));
+      Vector<Key> found{};
+      for (int64_t tap = 0; tap < job.taps; ++tap) {
+        ahead.beat();
+        Sum* const cells = static_cast<Sum*>(job.sums) + at.scratch + job.offsets[tap];
+        const auto sums = load<Vector<Sum>>(cells);
+        const auto named = keys == static_cast<Key>(job.keys[tap]);
+        store(cells, named ? (kOverlap == Overlap::kAdds ? sums + values : values) : sums);
+        found = named ? splat<Vector<Key>>(1) : found;
+      }
+      hits += std::popcount(nonzero_bytes(found));
+    });
+  });
+  return hits;
+}
+
 template <class T>
 [[gnu::flatten]] void finish_loop(const Block& block, void* sums, void* dx, bool streams) {
   using Sums = Vector<Wide<T>>;
@@ -234,14 +291,26 @@ pool::AimLoop aim_loop_for(const PoolProblem& problem) {
           visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; })};
 }
 
+template <class T, Overlap kOverlap>
+pool::Adder adder_of(const PoolProblem& problem) {
+  pool::Adder adder{kOverlap,
+                    kLanes<Wide<T>>,
+                    sizeof(Wide<T>),
+                    aim_loop_for(problem),
+                    add_loop<T, kOverlap>,
+                    finish_loop<T>,
+                    [] { finish_streaming(); }};
+  // Memory bounds wider sums.
+  if constexpr (sizeof(Wide<T>) <= sizeof(uint32_t)) adder.match = match_loop<T, kOverlap>;
+  return adder;
+}
+
 pool::Adder make_adder(const PoolProblem& problem, Overlap overlap) {
   return pool::visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
-    auto* add = &add_loop<T, Overlap::kAdds>;
     if constexpr (std::is_integral_v<T>) {
-      if (overlap == Overlap::kOverwrites) add = &add_loop<T, Overlap::kOverwrites>;
+      if (overlap == Overlap::kOverwrites) return adder_of<T, Overlap::kOverwrites>(problem);
     }
-    return pool::Adder{overlap, kLanes<Wide<T>>, sizeof(Wide<T>),           aim_loop_for(problem),
-                       add,     finish_loop<T>,  [] { finish_streaming(); }};
+    return adder_of<T, Overlap::kAdds>(problem);
   });
 }
 

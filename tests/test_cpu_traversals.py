@@ -1,0 +1,148 @@
+"""The shapes, indices and values that pick the CPU's less usual ways."""
+
+import numpy as np
+import pytest
+
+import pyops
+from tests.support.expectations import SameBits
+from tests.support.pooling_problems import (
+    DTYPES,
+    average_problem,
+    gradient_problem,
+    pooling_problem,
+)
+from tests.support.pooling_reference import Pooling
+from tests.support.problems import Problem, every_kernel
+from tests.support.values import BFLOAT16, FLOATS, values_to_sum
+from tests.support.windows import AdaptiveWindow, Window
+
+_LEVELS = ("avx512", "avx2", "baseline")
+
+
+def _of_every(function, geometries, dtypes, seed):
+    rng = np.random.default_rng(seed)
+    return [
+        pooling_problem(function, Pooling(*geometry), dtype, rng)
+        for geometry in geometries
+        for dtype in dtypes
+    ]
+
+
+# Input shape, window and `channels_last`.
+_BANDED = [
+    ((2, 301, 170), Window((3, 3), 2, 1), False),
+    ((1, 50_003), Window((3,), 3, 1), False),
+    ((1, 700, 90), Window((3, 2), (5, 2), ((4, 4), (0, 0)), 2), False),
+    ((1, 9, 40, 120), Window((2, 5, 5), (2, 5, 5)), False),
+    # The marks of a band go a few channels at a time.
+    ((8, 40, 2_100), Window((4, 8), (4, 8)), True),
+    # A window is several bands long.
+    ((1, 400, 390), Window((200, 130), (200, 130)), False),
+    # Stamps run out, and threads share the channels of a few pixels.
+    ((600, 4, 6), Window((3, 3), 2, 1), False),
+    ((7, 9_000), Window((2,)), True),
+]
+
+
+@every_kernel("max_unpool_grad", "take_at_index", only="scalar")
+def test_reading_in_bands(kernel):
+    kernel.check_all(_of_every(kernel.operator, _BANDED, (np.uint8, np.float16, np.float32), 0))
+
+
+@every_kernel("max_unpool_grad", only=("scalar", *_LEVELS))
+def test_a_band_with_too_many_cells_to_mark(kernel):
+    geometries = [((1, 30, 90, 91), Window((3, 3, 3), 2), False)]
+    kernel.check_all(_of_every(kernel.operator, geometries, (np.int8, np.float16, np.float32), 7))
+
+
+@every_kernel("max_pool_grad_with_argmax", "max_unpool", only="baseline")
+def test_scattering_in_bands(kernel):
+    kernel.check_all(_of_every(kernel.operator, _BANDED, (np.int8, np.float16, np.float32), 1))
+
+
+@every_kernel("max_pool_grad_with_argmax", only="baseline")
+def test_sparse_halves_that_meet_are_rounded_once(kernel):
+    """In 16 bits, each 1 would be lost. The second element's sum passes through zero."""
+    pooling = Pooling((1, 700), Window((100,), 80), False)
+    index = np.array([[90] * 3 + [400] * 5])
+    problems = []
+    for dtype, large in ((np.float16, 2048), (BFLOAT16, 256)):
+        dy = np.array([[large, 1, 1, 3, -3, large, 1, 1]]).astype(dtype)
+        dx = np.zeros(pooling.input_shape, dtype)
+        dx[0, [90, 400]] = large + 2
+        problem = gradient_problem(pooling, dy, index)
+        problems.append(
+            Problem(problem.function, problem.inputs, problem.keywords, (SameBits(dx),))
+        )
+    kernel.check_all(problems)
+
+
+def test_tiles_and_bands_scatter_the_same_bits():
+    """One thread takes tiles at this size, and two take bands."""
+    rng = np.random.default_rng(2)
+    x = rng.random((20, 256, 256), np.float32)
+    window = {"kernel_size": (3, 3), "stride": 1}
+    _, index = pyops.max_pool_with_argmax(x, **window)
+    dy = values_to_sum(rng, index.shape, x.dtype)
+    results, before = [], pyops.get_num_threads()
+    try:
+        for threads in (1, 2):
+            pyops.set_num_threads(threads)
+            results.append(pyops.max_pool_grad_with_argmax(dy, index, x.shape, **window))
+    finally:
+        pyops.set_num_threads(before)
+    SameBits(results[0]).check(results[1])
+
+
+_MATCHED = [
+    ((2, 9, 27, 64), Window((3, 3), 2, 1), True),
+    ((7, 13, 128), Window((2, 2), 1, ((1, 0), (0, 1)), 2), True),
+    ((5, 6, 14, 64), Window((2, 2, 2), (1, 2, 1), ((1, 0), (0, 0), (0, 1))), True),
+    ((40, 31, 600), Window((2, 2), (2, 1)), True),
+    ((3, 200, 64), Window((3,), 2, 1), True),
+]
+
+
+@every_kernel(
+    "max_pool_grad_with_argmax", "max_pool_grad", "max_unpool", only=(*_LEVELS, "cpu.fortran")
+)
+def test_taps_that_are_matched_in_many_channels(kernel):
+    dtypes = (np.int8, np.uint16, np.float16, BFLOAT16, np.float32)
+    geometries = _MATCHED
+    if kernel.name.endswith("fortran"):
+        geometries = [((64, 26, 25), Window((2, 2), 2, 1), False)] * 3
+    kernel.check_all(_of_every(kernel.operator, geometries, dtypes, 3))
+
+
+@every_kernel("adaptive_max_pool_with_argmax", only=_LEVELS)
+def test_positions_in_whole_planes(kernel):
+    planes = ((131, 10, 10), (70, 3, 5, 17), (3, 256), (2, 4_095))
+    geometries = [(shape, AdaptiveWindow((1,) * (len(shape) - 1)), False) for shape in planes]
+    kernel.check_all(_of_every(kernel.operator, geometries, DTYPES[kernel.operator], 4))
+
+
+@every_kernel("adaptive_avg_pool", "adaptive_avg_pool_grad", "adaptive_max_pool", only=_LEVELS)
+def test_global_windows_over_thousands_of_channels(kernel):
+    geometries = [((2, 3, 5, 4_500), AdaptiveWindow((1, 1)), True)]
+    kernel.check_all(_of_every(kernel.operator, geometries, FLOATS, 5))
+
+
+@every_kernel("avg_pool_grad", "lp_pool_grad", only=_LEVELS)
+def test_gradients_with_many_windows_over_a_cell(kernel):
+    geometries = [
+        ((2, 25, 75), Window((9, 12), 1, 3), False),
+        ((19, 11, 20), Window((10, 8), 1, 2), True),
+    ]
+    kernel.check_all(_of_every(kernel.operator, geometries, (np.float32, BFLOAT16), 6))
+
+
+@pytest.mark.parametrize("taps", [6, 2**18 - 1, 2**18, 2**18 + 2])
+@every_kernel("avg_pool", only=_LEVELS)
+def test_long_integer_averages_beside_a_tie(kernel, taps):
+    problems = []
+    for dtype in (np.int64, np.uint64):
+        limits = np.iinfo(dtype)
+        x = np.array([[limits.max - 1], [limits.min + 2**32 - 1]], dtype).repeat(taps, 1)
+        x[:, : taps // 2] += 1
+        problems.append(average_problem(Pooling(x.shape, Window((taps,)), False), x))
+    kernel.check_all(problems)
