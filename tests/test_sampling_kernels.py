@@ -34,6 +34,11 @@ def _multi_tile_problems():
         (random_mask(rng, (36, 30, 155), 0.2), 300, 0, replace(exact, order=fortran_order(3))),
         (random_mask(rng, (3, 1501, 64), 0.5), 99, 1, replace(shifted, order=fortran_order(3))),
         (random_mask(rng, (2, 33, 3, 17), 0.5), 99, 2, Layout(order=(0, 3, 2, 1))),
+        # Too few picks to keep the bits for, and enough for a thread each.
+        (random_mask(rng, (3, 70_003), 0.0001), 10, 1, shifted),
+        (random_mask(rng, (1100 * 512 + 9,), 0.5), 30, 0, shifted),
+        (random_mask(rng, (7, 3, 1501), 0.3), 1500, 1, shifted),
+        (random_mask(rng, (37, 1201), 0.2), 7000, 0, replace(exact, order=fortran_order(2))),
     ]
     return [
         replace(draw_problem(mask, count=count, seed=9, batch_dims=dims), input_layout=layout)

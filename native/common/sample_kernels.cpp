@@ -17,37 +17,52 @@ int64_t counts_bytes(const MaskTiling& tiling) {
   return tiling.entries * tiling.counts() * int64_t{sizeof(uint32_t)};
 }
 
+int64_t bits_bytes(const MaskTiling& tiling) {
+  return round_up(tiling.entries * tiling.words * int64_t{sizeof(uint64_t)}, kWorkspaceAlignment);
+}
+
+// The counts follow the bits, which may have no room.
+MaskData in_workspace(const Call& call, const void* bytes, int64_t room_for_bits) {
+  return {static_cast<const uint8_t*>(bytes),
+          room_for_bits > 0 ? static_cast<uint64_t*>(call.workspace) : nullptr,
+          reinterpret_cast<uint32_t*>(static_cast<char*>(call.workspace) + room_for_bits)};
+}
+
 Launch draw_from_columns(const SampleSteps& steps, const SampleProblem& problem,
                          pyops_device device) {
-  const Launch reorder = std::get<Launch>(steps.prepare_copy(problem.words_to_rows, device));
-  const int64_t bits_bytes =
-      round_up(problem.columns->word_count() * int64_t{sizeof(uint64_t)}, kWorkspaceAlignment);
-  const auto run = [steps, problem, reorder, bits_bytes](const Call& call) {
-    auto* workspace = static_cast<char*>(call.workspace);
-    const std::array<void*, 2> columns_and_rows{workspace, workspace + bits_bytes};
-    const MaskData mask{nullptr, static_cast<uint64_t*>(columns_and_rows[1]),
-                        reinterpret_cast<uint32_t*>(workspace + 2 * bits_bytes)};
+  std::optional<Launch> reorder;
+  if (steps.prepare_copy)
+    reorder = std::get<Launch>(steps.prepare_copy(problem.words_to_rows, device));
+  const int64_t columns_offset = reorder ? bits_bytes(problem.tiling) : 0;
+  const int64_t room = columns_offset + bits_bytes(problem.tiling);
+  const auto run = [steps, problem, reorder, columns_offset, room](const Call& call) {
+    const MaskData mask = in_workspace(call, nullptr, room);
+    const std::array<void*, 2> columns_and_rows{static_cast<char*>(call.workspace) + columns_offset,
+                                                mask.bits};
     steps.pack_columns(*problem.columns, static_cast<const uint8_t*>(call.data[0]),
                        static_cast<uint64_t*>(columns_and_rows[0]), call);
-    Call copy = call;
-    copy.data = columns_and_rows.data();
-    reorder.run(copy);
+    if (reorder) {
+      Call copy = call;
+      copy.data = columns_and_rows.data();
+      reorder->run(copy);
+    }
     steps.count(problem.tiling, mask, call);
     steps.pick(problem.tiling, mask, draw_of(problem, call, 1), call);
   };
-  return {run, 2 * bits_bytes + counts_bytes(problem.tiling)};
+  return {run, room + counts_bytes(problem.tiling)};
 }
 
 Launch draw_from_bytes(const SampleSteps& steps, const SampleProblem& problem,
                        pyops_device device) {
   if (problem.columns) return draw_from_columns(steps, problem, device);
-  const auto run = [steps, problem](const Call& call) {
-    const MaskData mask{static_cast<const uint8_t*>(call.data[0]), nullptr,
-                        static_cast<uint32_t*>(call.workspace)};
+  const bool keeps_bits = steps.picks_need_bits != nullptr && steps.picks_need_bits(problem);
+  const int64_t room = keeps_bits ? bits_bytes(problem.tiling) : 0;
+  const auto run = [steps, problem, room](const Call& call) {
+    const MaskData mask = in_workspace(call, call.data[0], room);
     if (problem.tiling.size > 0) steps.count(problem.tiling, mask, call);
     steps.pick(problem.tiling, mask, draw_of(problem, call, 1), call);
   };
-  return {run, counts_bytes(problem.tiling)};
+  return {run, room + counts_bytes(problem.tiling)};
 }
 
 Launch pack(const SampleSteps& steps, const SampleProblem& problem, pyops_device /*device*/) {

@@ -12,7 +12,10 @@ struct SampleSteps {
   void (*total)(const MaskTiling&, const uint32_t* counts, int64_t* true_count, const Call&);
   // The counts and bits may be a caller's, so wrong ones must not lead outside them.
   void (*pick)(const MaskTiling&, const MaskData&, const Draw&, const Call&);
+  // For putting packed columns in row-major order. Empty if `pack_columns` does that itself.
   PrepareCopy prepare_copy;
+  // Whether a draw from bytes is faster if counting also leaves their bits. May be null.
+  bool (*picks_need_bits)(const SampleProblem&) = nullptr;
 };
 
 // The steps for a device, or why it has none.

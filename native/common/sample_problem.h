@@ -124,14 +124,34 @@ struct Draw {
 // A dense mask whose last axis isn't its fastest, as in Fortran order: [outer, length, inner].
 // It is packed where it lies, into [outer, words, inner], so only its bits need reordering.
 struct Columns {
+  struct Axis {
+    int64_t size;
+    int64_t words;  // that a step along it adds in row-major order
+  };
+
   int64_t outer;
   int64_t length;
   int64_t inner;
+  // Those of `inner` and `outer`, fastest first.
+  int rank = 0;
+  Axis axes[PYOPS_MAX_RANK - 1] = {};
 
   [[nodiscard]] PYOPS_HD int64_t words() const {
     return ceil_div<int64_t>(length, MaskTiling::kWordBits);
   }
   [[nodiscard]] PYOPS_HD int64_t word_count() const { return outer * words() * inner; }
+
+  // Where one of the `outer * inner` columns starts in row-major order.
+  [[nodiscard]] PYOPS_HD int64_t first_word(int64_t column) const {
+    int64_t word = 0;
+    int a = 0;
+    for (; a < rank - 1; ++a) {
+      const int64_t slower = column / axes[a].size;
+      word += (column - slower * axes[a].size) * axes[a].words;
+      column = slower;
+    }
+    return word + column * axes[a].words;
+  }
 };
 
 // Operands: random_choice_with_mask (mask, [seed], index, valid); pack_mask (mask, bits, counts,

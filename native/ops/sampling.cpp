@@ -1,5 +1,7 @@
 // The shape rules of the sampling operators.
 #include <algorithm>
+#include <numeric>
+#include <ranges>
 
 #include "common/sample_problem.h"
 #include "ops/catalog.h"
@@ -123,7 +125,15 @@ std::optional<Columns> columns_of(const Tensor& mask) {
       !same_layout(mask, dense(mask, stride_order(mask)))) {
     return std::nullopt;
   }
-  return Columns{element_count(mask) / length / inner, length, inner};
+  Columns columns{element_count(mask) / length / inner, length, inner};
+  const AxisOrder order = stride_order(mask);
+  for (const int a : std::span(order).first(mask.rank) | std::views::reverse) {
+    if (a == mask.rank - 1) continue;
+    const int64_t words = std::accumulate(mask.shape + a + 1, mask.shape + mask.rank - 1,
+                                          columns.words(), std::multiplies());
+    columns.axes[columns.rank++] = {mask.shape[a], words};
+  }
+  return columns;
 }
 
 class RandomChoiceWithMask final : public Operator {

@@ -1,20 +1,20 @@
-// The one pass over a mask: counting its tiles, or packing its columns.
+// Counts the tiles of a mask, from its bytes or its bits.
+#include "cuda/chunks.cuh"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/fast_divide.h"
+#include "cuda/occupancy.cuh"
 #include "cuda/sample/mask_flags.cuh"
 #include "cuda/sample/steps.h"
 
 namespace pyops::cuda {
 namespace {
 
-constexpr int kThreads = 128;
-constexpr int kColumns = sizeof(uint32_t);
-// A warp reads a tile with one load, and has this many in flight.
-constexpr int kTileBatch = 8;
-// Small blocks leave room for the picks to start early.
+// Small blocks with few registers leave room for the picks to start early.
 constexpr int kMostWarps = 4;
-static_assert(kWarpSize * kFlagsPerLoad == MaskTiling::kTile);
-static_assert(MaskTiling::kLeastGroupTiles % kTileBatch == 0);
+constexpr int kMostThreads = kMostWarps * kWarpSize;
+constexpr int kResidentBlocks = 9;
+// That a lane has in flight.
+constexpr int kLoads = 8;
 
 __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
 #if __CUDA_ARCH__ >= 800
@@ -26,11 +26,115 @@ __device__ __forceinline__ uint32_t warp_sum(uint32_t value) {
 #endif
 }
 
-// A block for each group. The bits are handled as pieces of sixteen, one for each lane.
-template <bool kFromBytes>
-__global__ void __launch_bounds__(kMostWarps* kWarpSize, 8)
+// The true elements of a warp's tiles.
+struct Tally {
+  uint32_t before;  // the tile that has this lane's number
+  uint32_t total;
+};
+
+// A warp reads a tile with one load. It also writes the bits, if they are wanted.
+struct ByteTiles {
+  static constexpr int kTiles = kLoads;
+  static constexpr int kChunks = kTiles * kWarpSize;
+  static_assert(kWarpSize * kFlagsPerLoad == MaskTiling::kTile);
+
+  static __device__ __forceinline__ Tally count(const MaskTiling& tiling, const MaskData& mask,
+                                                int64_t first_tile, int lane) {
+    const int64_t first = first_tile * MaskTiling::kTile;
+    const auto left =
+        static_cast<int>(lesser<int64_t>(tiling.size - first, kChunks * kFlagsPerLoad));
+    uint32_t flags[kTiles + 1];
+    load_tiles(mask.bytes + first, left, lane, flags);
+    if (mask.bits != nullptr) {
+      auto* pieces = reinterpret_cast<uint16_t*>(mask.bits + first_tile * MaskTiling::kTileWords);
+      const int count = round_up(left, MaskTiling::kWordBits) / kFlagsPerLoad;
+#pragma unroll
+      for (int i = 0; i < kTiles; ++i) {
+        if (i * kWarpSize + lane < count) pieces[i * kWarpSize + lane] = flags[i];
+      }
+    }
+    Tally tally{};
+#pragma unroll
+    for (int i = 0; i < kTiles; i += 2) {
+      const uint32_t pair = warp_sum(__popc(flags[i]) | __popc(flags[i + 1]) << 16);
+      if (lane == i) tally.before = tally.total;
+      tally.total += pair & 0xffffU;
+      if (lane == i + 1) tally.before = tally.total;
+      tally.total += pair >> 16;
+    }
+    return tally;
+  }
+
+ private:
+  // Gives a lane its sixteen elements of each tile. Those from `size` on are false.
+  static __device__ __forceinline__ void load_tiles(const uint8_t* bytes, int size, int lane,
+                                                    uint32_t (&flags)[kTiles + 1]) {
+    const int skew = misalignment(bytes, kFlagsPerLoad);
+    const uint8_t* aligned = bytes - skew;
+    const int end = skew + size;
+    const int last_chunk = end / kFlagsPerLoad;
+    // The chunks at either end may reach outside, so half of the warp reads each, a byte a lane.
+    const int edge = lane < kFlagsPerLoad ? lane : (last_chunk - 1) * kFlagsPerLoad + lane;
+    const bool has_edges = skew != 0 || last_chunk < kChunks;
+    const uint8_t edge_byte = has_edges && edge >= skew && edge < end ? aligned[edge] : 0;
+    uint4 chunks[kTiles] = {};
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      if (i * kWarpSize + lane < last_chunk && (i > 0 || lane > 0 || skew == 0))
+        chunks[i] = load_once(reinterpret_cast<const uint4*>(aligned) + lane + i * kWarpSize);
+    }
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) flags[i] = flags_of(chunks[i]);
+    if (!has_edges) return;
+    const uint32_t edges = __ballot_sync(kAllLanes, edge_byte != 0);
+    flags[kTiles] = 0;
+    if (lane == 0) flags[0] |= edges & 0xffffU;
+#pragma unroll
+    for (int i = 0; i <= kTiles; ++i) {
+      if (i * kWarpSize + lane == last_chunk) flags[i] = edges >> kFlagsPerLoad;
+    }
+#pragma unroll
+    for (int i = 0; i < kTiles; ++i) {
+      const uint32_t next =
+          __shfl_sync(kAllLanes, lane == 0 ? flags[i + 1] : flags[i], (lane + 1) % kWarpSize);
+      flags[i] = (flags[i] | next << kFlagsPerLoad) >> skew & 0xffffU;
+    }
+  }
+};
+
+// Eight lanes read a tile with one load.
+struct BitTiles {
+  static constexpr int kTiles = kWarpSize;
+  static_assert(kLoads == MaskTiling::kTileWords);
+
+  static __device__ __forceinline__ Tally count(const MaskTiling& tiling, const MaskData& mask,
+                                                int64_t first_tile, int lane) {
+    const int member = lane % kLoads;
+    const int64_t first = (first_tile + lane - member) * kLoads + member;
+    const auto left = static_cast<int>(lesser<int64_t>(tiling.words - first, kLoads * kLoads));
+    uint64_t words[kLoads];
+#pragma unroll
+    for (int i = 0; i < kLoads; ++i)
+      words[i] = i * kLoads < left ? mask.bits[first + i * kLoads] : 0;
+    uint32_t own = 0;
+#pragma unroll
+    for (int i = 0; i < kLoads; i += 2) {
+      uint32_t pair = __popcll(words[i]) | __popcll(words[i + 1]) << 16;
+#pragma unroll
+      for (int half = kLoads / 2; half > 0; half /= 2)
+        pair += __shfl_xor_sync(kAllLanes, pair, half);
+      if (member / 2 == i / 2) own = pair >> member % 2 * 16 & 0xffffU;
+    }
+    return {running_sum<kWarpSize>(own) - own, warp_sum(own)};
+  }
+};
+
+// A block for each group.
+template <class Tiles>
+__global__ void __launch_bounds__(kMostThreads, blocks_that_fit(kMostThreads, kResidentBlocks))
     count_groups(const MaskTiling tiling, const MaskData all, const FastDivisor groups,
                  int64_t first_entry) {
+  static_assert(MaskTiling::kLeastGroupTiles % Tiles::kTiles == 0);
   // Turns alternate between two sets, so that one barrier a turn is enough.
   __shared__ uint32_t warp_sums[2][kMostWarps];
   let_next_kernel_start();
@@ -40,119 +144,46 @@ __global__ void __launch_bounds__(kMostWarps* kWarpSize, 8)
   uint32_t entry = blockIdx.x;
   const uint32_t group = groups.take_digit(entry);
   const MaskData mask = all.of_entry(tiling, first_entry + entry);
-  auto* pieces = reinterpret_cast<uint16_t*>(mask.bits);
-  const int64_t piece_count = tiling.words * (MaskTiling::kWordBits / kFlagsPerLoad);
   const Range<int64_t> tiles = tiling.tiles_of(group);
+  const auto count = static_cast<int>(tiles.end - tiles.begin);
+  uint32_t* before = mask.counts + tiling.groups + tiles.begin;
+  if (std::is_same_v<Tiles, BitTiles>) wait_for_previous_kernel();
   uint32_t seen = 0;
   int set = 0;
-  for (int64_t turn = tiles.begin; turn < tiles.end; turn += warps * kTileBatch, set ^= 1) {
-    const int64_t tile = turn + warp * kTileBatch;
-    const int64_t first = tile * kWarpSize + lane;
-    uint32_t flags[kTileBatch] = {};
-    if (kFromBytes && tile < tiles.end) {
-      load_flags(mask.bytes, tiling.size, first * kFlagsPerLoad, MaskTiling::kTile, flags);
-    }
-    if (pieces != nullptr && tile < tiles.end) {
-#pragma unroll
-      for (int i = 0; i < kTileBatch; ++i) {
-        const int64_t piece = first + i * kWarpSize;
-        if (piece < piece_count && kFromBytes) pieces[piece] = flags[i];
-        if (piece < piece_count && !kFromBytes) flags[i] = pieces[piece];
-      }
-    }
-    uint32_t own = 0;
-    uint32_t before = 0;  // of the tile that has this lane's number
-#pragma unroll
-    for (int i = 0; i < kTileBatch; i += 2) {
-      const uint32_t pair = warp_sum(__popc(flags[i]) | __popc(flags[i + 1]) << 16);
-      if (lane == i) before = own;
-      own += pair & 0xffffU;
-      if (lane == i + 1) before = own;
-      own += pair >> 16;
-    }
-    if (lane == 0) warp_sums[set][warp] = own;
+  for (int turn = 0; turn < count; turn += warps * Tiles::kTiles, set ^= 1) {
+    const int tile = turn + warp * Tiles::kTiles;
+    const Tally tally =
+        tile < count ? Tiles::count(tiling, mask, tiles.begin + tile, lane) : Tally{};
+    if (lane == 0) warp_sums[set][warp] = tally.total;
     __syncthreads();
     const uint32_t others = lane < warps ? warp_sums[set][lane] : 0;
-    before += seen + warp_sum(lane < warp ? others : 0);
+    const uint32_t start = seen + warp_sum(lane < warp ? others : 0);
     seen += warp_sum(others);
-    if (lane < kTileBatch && tile + lane < tiles.end)
-      mask.counts[tiling.groups + tile + lane] = before;
+    if (lane < Tiles::kTiles && tile + lane < count) before[tile + lane] = start + tally.before;
   }
   if (threadIdx.x == 0) mask.counts[group] = seen;
 }
 
-// Four bytes at any address, from the aligned words that hold them.
-__device__ __forceinline__ uint32_t load_four(const uint8_t* bytes) {
-  const auto skew = static_cast<uint32_t>(reinterpret_cast<uintptr_t>(bytes) % sizeof(uint32_t));
-  const auto* words = reinterpret_cast<const uint32_t*>(bytes - skew);
-  return __byte_perm(words[0], words[1], 0x3210 + 0x1111 * skew);
-}
-
-// Each thread packs a word of four neighbouring columns.
-__global__ void __launch_bounds__(kThreads)
-    pack_column_words(const Columns columns, const uint8_t* bytes, uint64_t* words) {
-  constexpr int kRowBatch = 16;
-  const int64_t row_jobs = ceil_div<int64_t>(columns.inner, kColumns);
-  const int64_t size = columns.outer * columns.length * columns.inner;
-  for (int64_t job = global_thread(); job < columns.outer * columns.words() * row_jobs;
-       job += global_threads()) {
-    const int64_t row = job / row_jobs;
-    const int64_t column = (job - row * row_jobs) * kColumns;
-    const int64_t outer = row / columns.words();
-    const int64_t first = (row - outer * columns.words()) * MaskTiling::kWordBits;
-    const int present =
-        static_cast<int>(lesser<int64_t>(columns.length - first, MaskTiling::kWordBits));
-    int64_t at = (outer * columns.length + first) * columns.inner + column;
-    uint64_t packed[kColumns] = {};
-#pragma unroll 1
-    for (int batch = 0; batch < present; batch += kRowBatch, at += kRowBatch * columns.inner) {
-      const int rows = lesser(present - batch, kRowBatch);
-      uint32_t loaded[kRowBatch] = {};
-      if (at >= kColumns && at + (rows - 1) * columns.inner + 2 * kColumns <= size) {
-#pragma unroll
-        for (int i = 0; i < kRowBatch; ++i)
-          loaded[i] = load_four(bytes + at + lesser(i, rows - 1) * columns.inner);
-      } else {
-        // Aligned words would reach outside the mask.
-#pragma unroll
-        for (int i = 0; i < kRowBatch * kColumns; ++i) {
-          const int64_t place = lesser(at + i / kColumns * columns.inner + i % kColumns, size - 1);
-          loaded[i / kColumns] |= uint32_t{bytes[place]} << i % kColumns * 8;
-        }
-      }
-      uint32_t octets[kRowBatch / 8] = {};
-#pragma unroll
-      for (int i = 0; i < kRowBatch; ++i) octets[i / 8] |= nonzero_tops(loaded[i]) >> (7 - i % 8);
-#pragma unroll
-      for (int c = 0; c < kColumns; ++c) {
-        const uint32_t sixteen = __byte_perm(octets[0], octets[1], 0x40 + 0x11 * c);
-        packed[c] |= uint64_t{sixteen & ((1U << rows) - 1)} << batch;
-      }
-    }
-#pragma unroll
-    for (int c = 0; c < kColumns; ++c) {
-      if (column + c < columns.inner) words[row * columns.inner + column + c] = packed[c];
-    }
+template <class Tiles>
+void count_with(const MaskTiling& tiling, const MaskData& mask, const Call& call,
+                bool starts_early) {
+  const auto batches = ceil_div<int64_t>(lesser(tiling.group_tiles, tiling.tiles), Tiles::kTiles);
+  const int64_t warps = ceil_div(batches, ceil_div<int64_t>(batches, kMostWarps));
+  constexpr int64_t kEntriesPerLaunch = INT32_MAX / MaskTiling::kMostGroups;
+  for (int64_t first = 0; first < tiling.entries; first += kEntriesPerLaunch) {
+    launch(count_groups<Tiles>,
+           {lesser(tiling.entries - first, kEntriesPerLaunch) * tiling.groups,
+            static_cast<int>(warps) * kWarpSize, 0, starts_early},
+           call.stream, tiling, mask, FastDivisor(tiling.groups), first);
   }
 }
 
 }  // namespace
 
-void count_mask(const MaskTiling& tiling, const MaskData& mask, const Call& call) {
-  const int64_t batches = ceil_div<int64_t>(lesser(tiling.group_tiles, tiling.tiles), kTileBatch);
-  const int64_t warps = ceil_div(batches, ceil_div<int64_t>(batches, kMostWarps));
-  constexpr int64_t kEntriesPerLaunch = INT32_MAX / MaskTiling::kMostGroups;
-  for (int64_t first = 0; first < tiling.entries; first += kEntriesPerLaunch) {
-    launch(mask.bytes != nullptr ? count_groups<true> : count_groups<false>,
-           {lesser(tiling.entries - first, kEntriesPerLaunch) * tiling.groups,
-            static_cast<int>(warps) * kWarpSize},
-           call.stream, tiling, mask, FastDivisor(tiling.groups), first);
-  }
-}
-
-void pack_columns(const Columns& columns, const uint8_t* bytes, uint64_t* words, const Call& call) {
-  const int64_t jobs = columns.outer * columns.words() * ceil_div<int64_t>(columns.inner, kColumns);
-  launch(pack_column_words, strided_grid(jobs, kThreads), call.stream, columns, bytes, words);
+void count_mask(const MaskTiling& tiling, const MaskData& mask, const Call& call,
+                bool can_start_early) {
+  if (mask.bytes != nullptr) return count_with<ByteTiles>(tiling, mask, call, false);
+  count_with<BitTiles>(tiling, mask, call, can_start_early);
 }
 
 }  // namespace pyops::cuda

@@ -70,18 +70,23 @@ void pick_plainly(const MaskTiling& tiling, const MaskData& mask, const Draw& dr
 }
 
 template <bool kCanStartEarly>
-void pick_tuned(const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
-                const Call& call) {
-  pick_from_mask(tiling, mask, draw, call, kCanStartEarly);
+SampleSteps tuned_steps() {
+  return {
+      .count = [](const MaskTiling& tiling, const MaskData& mask,
+                  const Call& call) { count_mask(tiling, mask, call, kCanStartEarly); },
+      .pack_columns = pack_columns,
+      .total = total,
+      .pick = [](const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
+                 const Call& call) { pick_from_mask(tiling, mask, draw, call, kCanStartEarly); },
+      .prepare_copy = nullptr,
+      .picks_need_bits = picks_need_bits};
 }
 
 }  // namespace
 
 void add_sampling_kernels(KernelList& list) {
   add_sample_kernels(list, "cooperative", [](pyops_device device) {
-    return SampleSteps{count_mask, pack_columns, total,
-                       limits_of(device).can_start_early ? pick_tuned<true> : pick_tuned<false>,
-                       prepare_tuned_copy};
+    return limits_of(device).can_start_early ? tuned_steps<true>() : tuned_steps<false>();
   });
   add_sample_kernels(list, "reference", [](pyops_device) {
     return SampleSteps{count_plainly, pack_columns_plainly, total, pick_plainly,

@@ -1,4 +1,4 @@
-// Turns the bytes of a mask into bits, sixteen at a time, at any alignment.
+// Turns the bytes of a mask into bits, sixteen at a time, and sums counts over lanes.
 #pragma once
 
 #include "cuda/launch.cuh"
@@ -24,9 +24,9 @@ __device__ __forceinline__ uint32_t nonzero_tops(uint32_t word) {
 __device__ __forceinline__ uint32_t flags_of(const uint4& chunk) {
   // The product gathers the tops of two words in its last byte.
   const auto gather = [](uint32_t low, uint32_t high) {
-    return (nonzero_tops(low) >> 4 | nonzero_tops(high)) * 0x00204081U >> 24;
+    return (nonzero_tops(low) >> 4 | nonzero_tops(high)) * 0x00204081U;
   };
-  return gather(chunk.x, chunk.y) | gather(chunk.z, chunk.w) << 8;
+  return __byte_perm(gather(chunk.x, chunk.y), gather(chunk.z, chunk.w), 0x73) & 0xffffU;
 }
 
 // Gives `flags[i]` the sixteen elements from `first + i * step`; those past `size` are false.
@@ -71,6 +71,17 @@ __device__ __forceinline__ void load_flags(const uint8_t* bytes, int64_t size, i
       if (i == edge) flags[i] = found & ((1U << present) - 1);
     }
   }
+}
+
+// The sum over this lane and those before it, within each `kWidth` lanes.
+template <int kWidth, class T>
+__device__ __forceinline__ T running_sum(T value) {
+#pragma unroll
+  for (int distance = 1; distance < kWidth; distance *= 2) {
+    const T earlier = __shfl_up_sync(kAllLanes, value, distance);
+    if (static_cast<int>(threadIdx.x % kWidth) >= distance) value += earlier;
+  }
+  return value;
 }
 
 }  // namespace pyops::cuda

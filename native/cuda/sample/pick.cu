@@ -1,5 +1,9 @@
-// Drawing from a counted mask. A team of lanes finds each pick, to keep the chain of dependent
-// loads short: the group in shared memory, the tile by a wide search, then the bit.
+// Drawing from a counted mask: a search for the group, one for the tile, and then the bit.
+// A team of lanes finds each of a few picks, which keeps the chain of dependent loads short. Many
+// picks get a thread each.
+#include <climits>
+#include <limits>
+
 #include "common/shuffle.h"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/fast_divide.h"
@@ -9,145 +13,187 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kMostThreads = 256;
-constexpr int kTeam = MaskTiling::kTileWords;
-constexpr int kProbesPerLane = 4;
-constexpr int kProbes = kTeam * kProbesPerLane;
+// Such a block fits beside those that count.
+constexpr int kMostThreads = 128;
+constexpr int kResidentBlocks = 8;
+constexpr int kFullTeam = MaskTiling::kTileWords;
 constexpr int kGroupsPerThread = MaskTiling::kMostGroups / kMostThreads;
 // Beyond this, blocks take several turns and so sum the groups less often.
 constexpr int kMostBlocksPerEntry = 2048;
+constexpr int kMostPicksOfTeams = 6000;
 
-// The sum over this lane and those before it, within each `kWidth` lanes.
-template <int kWidth, class T>
-__device__ __forceinline__ T running_sum(T value) {
-#pragma unroll
-  for (int distance = 1; distance < kWidth; distance *= 2) {
-    const T earlier = __shfl_up_sync(kAllLanes, value, distance);
-    if (static_cast<int>(threadIdx.x % kWidth) >= distance) value += earlier;
-  }
-  return value;
+// How many lanes of this team pass true.
+template <int kTeam>
+__device__ __forceinline__ int count_in_team(bool predicate) {
+  return __popc(__ballot_sync(kAllLanes, predicate) >> (threadIdx.x % kWarpSize / kTeam * kTeam) &
+                ((1U << kTeam) - 1));
 }
 
-// One bit for each lane of this team.
-__device__ __forceinline__ uint32_t team_ballot(bool predicate) {
-  return __ballot_sync(kAllLanes, predicate) >> (threadIdx.x % kWarpSize / kTeam * kTeam) &
-         ((1U << kTeam) - 1);
-}
-
-// Fills `starts` with the true elements before each group, and gives the entry's total.
-__device__ __forceinline__ int64_t sum_groups(const uint32_t* counts, int groups, int64_t* starts) {
+// Each thread sums `each` groups, and leaves their start for others to read after a barrier. Gives
+// the entry's total. With a start for every group, blocks would be too large to start early.
+__device__ __forceinline__ int64_t sum_groups(const uint32_t* counts, int groups, int each,
+                                              int64_t* starts) {
   __shared__ int64_t warp_sums[kMostThreads / kWarpSize];
-  const int first = threadIdx.x * kGroupsPerThread;
-  uint32_t loaded[kGroupsPerThread];
+  const int first = threadIdx.x * each;
+  const int count = lesser(groups - first, each);
   int64_t sum = 0;
 #pragma unroll
-  for (int i = 0; i < kGroupsPerThread; ++i) {
-    loaded[i] = first + i < groups ? counts[first + i] : 0;
-    sum += loaded[i];
-  }
+  for (int i = 0; i < kGroupsPerThread; ++i) sum += i < count ? counts[first + i] : 0;
   const int64_t running = running_sum<kWarpSize>(sum);
   if (threadIdx.x % kWarpSize == kWarpSize - 1) warp_sums[threadIdx.x / kWarpSize] = running;
   __syncthreads();
-  int64_t start = running - sum;
   int64_t total = 0;
 #pragma unroll
   for (unsigned warp = 0; warp < kMostThreads / kWarpSize; ++warp) {
-    if (warp == threadIdx.x / kWarpSize) start += total;
+    if (warp == threadIdx.x / kWarpSize) starts[threadIdx.x] = total + running - sum;
     if (warp < blockDim.x / kWarpSize) total += warp_sums[warp];
   }
-#pragma unroll
-  for (int i = 0; i < kGroupsPerThread; ++i) {
-    if (first + i < groups) starts[first + i] = start;
-    start += loaded[i];
-  }
-  __syncthreads();
   return total;
 }
 
-struct Found {
-  int place;
-  int64_t start;
-};
-
-// The last of `length` places whose `start_of` is at most `rank`, given that the first one's is 0.
-// Every team of the warp must pass the same `longest`.
-template <class StartOf>
-__device__ __forceinline__ Found search(int length, int longest, int64_t rank,
-                                        const StartOf& start_of) {
-  const int member = threadIdx.x % kTeam;
-  int spacing = 1;
-  while (spacing * kProbes < longest) spacing *= kProbes;
-  Found found{0, 0};
-#pragma unroll 1
-  for (; spacing > 0; spacing /= kProbes) {
-    int64_t starts[kProbesPerLane];
+// Which of up to eight groups holds the rank, which is left counting from its start.
+__device__ __forceinline__ int step_over(const uint32_t* counts, int groups, int64_t& rank) {
+  uint32_t loaded[kGroupsPerThread - 1];
 #pragma unroll
-    for (int i = 0; i < kProbesPerLane; ++i) {
-      const int place = found.place + (member * kProbesPerLane + i) * spacing;
-      starts[i] = place < length ? start_of(place) : INT64_MAX;
-    }
-    Found own = found;
+  for (int i = 0; i < kGroupsPerThread - 1; ++i) loaded[i] = i + 1 < groups ? counts[i] : 0;
+  int group = 0;
 #pragma unroll
-    for (int i = 0; i < kProbesPerLane; ++i) {
-      if (starts[i] <= rank)
-        own = {found.place + (member * kProbesPerLane + i) * spacing, starts[i]};
-    }
-    const int winner =
-        threadIdx.x - member + greater(__popc(team_ballot(starts[0] <= rank)) - 1, 0);
-    found = {__shfl_sync(kAllLanes, own.place, winner), __shfl_sync(kAllLanes, own.start, winner)};
+  for (int i = 0; i < kGroupsPerThread - 1; ++i) {
+    if (i + 1 >= groups || rank < loaded[i]) break;
+    rank -= loaded[i];
+    ++group;
   }
-  return found;
+  return group;
 }
 
-__device__ __forceinline__ uint64_t load_word(const MaskTiling& tiling, const MaskData& mask,
-                                              int64_t word) {
-  if (word >= tiling.words) return 0;
-  if (mask.bytes == nullptr) return mask.bits[word];
+// The last of `length` starts that is at most `rank`, which is left counting from there. The first
+// is taken for 0. Every team of the warp must pass the same `longest`.
+template <int kTeam, class T>
+__device__ __forceinline__ int search(const T* starts, int length, uint32_t longest, T& rank) {
+  constexpr int kProbesPerLane = kTeam > 1 ? 4 : 1;
+  const int member = threadIdx.x % kTeam;
+  int place = 0;
+  T start = 0;
+#pragma unroll 1
+  for (uint32_t spacing = longest; spacing > 1;) {
+    spacing = ceil_div<uint32_t>(spacing, kTeam * kProbesPerLane + 1);
+    const int first = place + (member * kProbesPerLane + 1) * spacing;
+    T probes[kProbesPerLane];
+#pragma unroll
+    for (int i = 0; i < kProbesPerLane; ++i) {
+      const int probed = first + i * spacing;
+      probes[i] = probed < length ? starts[probed] : std::numeric_limits<T>::max();
+    }
+#pragma unroll
+    for (int i = 0; i < kProbesPerLane; ++i) {
+      if (probes[i] <= rank) {
+        place = first + i * spacing;
+        start = probes[i];
+      }
+    }
+    if constexpr (kTeam > 1) {
+      const int winner =
+          threadIdx.x - member + greater(count_in_team<kTeam>(probes[0] <= rank) - 1, 0);
+      place = __shfl_sync(kAllLanes, place, winner);
+      start = __shfl_sync(kAllLanes, start, winner);
+    }
+  }
+  rank -= start;
+  return place;
+}
+
+__device__ __forceinline__ uint64_t word_of_bytes(const uint8_t* bytes, int64_t size,
+                                                  int64_t word) {
   uint32_t flags[MaskTiling::kWordBits / kFlagsPerLoad];
-  load_flags(mask.bytes, tiling.size, word * MaskTiling::kWordBits, kFlagsPerLoad, flags);
+  load_flags(bytes, size, word * MaskTiling::kWordBits, kFlagsPerLoad, flags);
   return uint64_t{flags[2] | flags[3] << 16} << 32 | flags[0] | flags[1] << 16;
 }
 
-__global__ void __launch_bounds__(kMostThreads, 3)
+struct Find {
+  int64_t position;
+  bool is_mine;  // true in one lane of the team
+};
+
+// The true element of this rank in a tile. A lone thread needs the bits.
+template <int kTeam>
+__device__ __forceinline__ Find find_in_tile(const MaskTiling& tiling, const MaskData& mask,
+                                             int64_t tile, int rank) {
+  int64_t word = tile * MaskTiling::kTileWords + threadIdx.x % kTeam;
+  uint64_t bits = 0;
+  bool is_mine = true;
+  if constexpr (kTeam == 1) {
+    uint64_t loaded[MaskTiling::kTileWords];
+#pragma unroll
+    for (int i = 0; i < MaskTiling::kTileWords; ++i)
+      loaded[i] = word + i < tiling.words ? mask.bits[word + i] : 0;
+    int left = rank;
+    int chosen = 0;
+#pragma unroll
+    for (int i = 0; i < MaskTiling::kTileWords; ++i) {
+      if (left >= 0) {
+        bits = loaded[i];
+        rank = left;
+        chosen = i;
+      }
+      left -= __popcll(loaded[i]);
+    }
+    word += chosen;
+  } else {
+    if (mask.bits != nullptr) {
+      bits = word < tiling.words ? mask.bits[word] : 0;
+    } else {
+      bits = word_of_bytes(mask.bytes, tiling.size, word);
+    }
+    const int own = __popcll(bits);
+    rank -= running_sum<kTeam>(own) - own;
+    is_mine = static_cast<int>(threadIdx.x % kTeam) == count_in_team<kTeam>(rank >= 0) - 1;
+  }
+  return {word * MaskTiling::kWordBits + select_bit(bits, rank), is_mine};
+}
+
+template <int kTeam>
+__global__ void __launch_bounds__(kMostThreads, kResidentBlocks)
     pick_in_teams(const MaskTiling tiling, const MaskData all, const __grid_constant__ Draw draw,
-                  const FastDivisor blocks_per_entry) {
-  auto* starts = shared_at<int64_t>(0);
-  const int member = threadIdx.x % kTeam;
+                  const FastDivisor blocks_per_entry, int groups_each) {
+  __shared__ int64_t starts[kMostThreads];
   const int teams = blockDim.x / kTeam;
+  const int summers = settled(ceil_div(tiling.groups, groups_each));
   uint32_t first_entry = blockIdx.x;
   const uint32_t block = blocks_per_entry.take_digit(first_entry);
-  wait_for_previous_kernel();
-  const uint64_t seed = draw.seed();
+#pragma unroll 1
   for (int64_t entry = first_entry; entry < tiling.entries;
        entry += blocks_per_entry.divide(gridDim.x)) {
-    const MaskData mask = all.of_entry(tiling, entry);
-    const PhiloxBlock key = shuffle_key(seed, entry);
-    const int64_t total = sum_groups(mask.counts, tiling.groups, starts);
+    MaskData mask = all.of_entry(tiling, entry);
+    mask.counts = settled_global(mask.counts);
+    // A seed in an array may be the previous kernel's result.
+    if (draw.seed_array != nullptr) wait_for_previous_kernel();
+    PhiloxBlock key = shuffle_key(draw.seed(), entry);
+#pragma unroll
+    for (uint32_t& word : key.words) word = settled(word);
+    wait_for_previous_kernel();
+    const int64_t total = sum_groups(mask.counts, tiling.groups, groups_each, starts);
     const Shuffle shuffle(key, greater<int64_t>(total, 1));
+    __syncthreads();
+#pragma unroll 1
     for (int64_t first = block * teams; first < draw.format.count;
          first += blocks_per_entry.divisor() * teams) {
       const int64_t pick = first + threadIdx.x / kTeam;
-      int64_t position = Draw::kNothing;
-      int writer = 0;
+      Find find{0, threadIdx.x % kTeam == 0};
       // Teams without a pick go along, since the whole warp votes.
       if (first < total) {
         int64_t rank = pick < total ? shuffle(pick) : 0;
-        const Found group =
-            search(tiling.groups, tiling.groups, rank, [&](int place) { return starts[place]; });
-        rank -= group.start;
-        const Range<int64_t> tiles = tiling.tiles_of(group.place);
-        const uint32_t* before = mask.counts + tiling.groups + tiles.begin;
-        const Found tile =
-            search(static_cast<int>(tiles.end - tiles.begin), static_cast<int>(tiling.group_tiles),
-                   rank, [&](int place) { return int64_t{before[place]}; });
-        const int64_t word = (tiles.begin + tile.place) * MaskTiling::kTileWords + member;
-        const uint64_t bits = load_word(tiling, mask, word);
-        const int own = __popcll(bits);
-        const int within = static_cast<int>(rank - tile.start) - (running_sum<kTeam>(own) - own);
-        writer = greater(__popc(team_ballot(within >= 0)) - 1, 0);
-        if (pick < total) position = word * MaskTiling::kWordBits + select_bit(bits, within);
+        int group = search<kTeam>(starts, summers, summers, rank) * groups_each;
+        group += step_over(mask.counts + group, lesser(tiling.groups - group, groups_each), rank);
+        const Range<int64_t> tiles = tiling.tiles_of(group);
+        // Even with wrong counts, it must stay below what stands for a missing tile.
+        uint32_t in_group = rank & INT32_MAX;
+        const int tile = search<kTeam>(mask.counts + tiling.groups + tiles.begin,
+                                       static_cast<int>(tiles.end - tiles.begin),
+                                       static_cast<uint32_t>(tiling.group_tiles), in_group);
+        find = find_in_tile<kTeam>(tiling, mask, tiles.begin + tile, static_cast<int>(in_group));
       }
-      if (member == writer && pick < draw.format.count) draw.write(entry, pick, position);
+      if (find.is_mine && pick < draw.format.count)
+        draw.write(entry, pick, pick < total ? find.position : Draw::kNothing);
     }
     __syncthreads();
   }
@@ -155,18 +201,25 @@ __global__ void __launch_bounds__(kMostThreads, 3)
 
 }  // namespace
 
+bool picks_need_bits(const SampleProblem& problem) {
+  // Then the bits are no larger than the tiles that the picks would read again.
+  return ceil_div<int64_t>(problem.tiling.tiles, CHAR_BIT) <= problem.format.count;
+}
+
 void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& draw,
                     const Call& call, bool can_start_early) {
+  const bool are_many = tiling.entries * draw.format.count > kMostPicksOfTeams;
+  const int team = are_many && mask.bits != nullptr ? 1 : kFullTeam;
   const int64_t wanted =
-      greater<int64_t>(draw.format.count * kTeam, ceil_div(tiling.groups, kGroupsPerThread));
+      greater<int64_t>(draw.format.count * team, ceil_div(tiling.groups, kGroupsPerThread));
   const int threads =
       static_cast<int>(lesser<int64_t>(round_up<int64_t>(wanted, kWarpSize), kMostThreads));
   const int blocks_per_entry = static_cast<int>(
-      lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / kTeam), kMostBlocksPerEntry));
+      lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / team), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
-  const Grid grid{entries_at_once * blocks_per_entry, threads,
-                  tiling.groups * static_cast<int>(sizeof(int64_t)), can_start_early};
-  launch(pick_in_teams, grid, call.stream, tiling, mask, draw, FastDivisor(blocks_per_entry));
+  const Grid grid{entries_at_once * blocks_per_entry, threads, 0, can_start_early};
+  launch(team == 1 ? pick_in_teams<1> : pick_in_teams<kFullTeam>, grid, call.stream, tiling, mask,
+         draw, FastDivisor(blocks_per_entry), greater(ceil_div(tiling.groups, threads), 1));
 }
 
 }  // namespace pyops::cuda
