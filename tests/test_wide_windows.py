@@ -16,6 +16,8 @@ _ADAPTIVE_FUNCTIONS = ("adaptive_max_pool", "adaptive_max_pool_with_argmax", "ad
 
 # Planes, cells of each, and channels.
 _WHOLE_PLANES = [
+    (300, 3, 1),
+    (150, 23, 1),
     (70, 49, 1),
     (37, 259, 1),
     (5, 1024, 1),

@@ -20,8 +20,8 @@ constexpr int kFewestSteps = 4;
 constexpr int kStepsOfALaunch = 12;
 constexpr int kBusyThreads = 256;  // of a multiprocessor
 constexpr int kUsualThreads = 128;
-// Shorter rows are better read from shared memory.
-constexpr int kShortestRowBytes = 256;
+// So short a row isn't shared.
+constexpr int kMostChunksOfAThread = 5;
 constexpr int kFewestCells = 16;
 // A run of this many chunks is long enough for the memory. A small job needs threads more.
 constexpr int kRunChunks = 8;
@@ -33,6 +33,14 @@ int64_t cells_of(const WideJob& job) { return job.spans.axis[2].input; }
 
 int64_t input_bytes(const WideJob& job) {
   return job.problem.input_count() * bytes_of(job.problem.dtype);
+}
+
+// Shorter rows are better read from shared memory, which takes longer to start.
+int shortest_row_bytes(const WideJob& job) {
+  constexpr int kTinyJobBytes = 1 << 20;
+  constexpr int kLargeJobBytes = 128 << 20;
+  const int64_t bytes = input_bytes(job);
+  return bytes < kTinyJobBytes ? 2 : bytes < kLargeJobBytes ? 32 : 256;
 }
 
 // Fewer than `usual` if the GPU would have idle threads.
@@ -72,7 +80,7 @@ int team_for(const WideJob& job, int chunks) {
                           : team < 2 * kWarp ? kUsualSteps
                                              : 5 * kUsualSteps / 2);
   };
-  int team = 2;
+  int team = chunks <= kMostChunksOfAThread ? 1 : 2;
   while (team < kMostWholeThreads && chunks > team * steps(team)) team *= 2;
   return team;
 }
@@ -80,7 +88,7 @@ int team_for(const WideJob& job, int chunks) {
 bool share_rows(WholePlan& plan, const WideJob& job) {
   const int bytes = bytes_of(job.problem.dtype);
   const int chunk = kChunkBytes / bytes;
-  if (cells_of(job) * bytes < kShortestRowBytes) return false;
+  if (cells_of(job) * bytes < shortest_row_bytes(job)) return false;
   const bool is_whole = cells_of(job) <= int64_t{kMostWholeThreads} * kMostSteps * chunk &&
                         stay_whole(job, job.spans.outer, cells_of(job) * bytes, kMostWholeThreads);
   const int cells = is_whole ? static_cast<int>(cells_of(job))
