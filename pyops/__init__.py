@@ -1,8 +1,8 @@
 """Pooling, block-move and mask-sampling kernels at memory speed, on the GPU and the CPU."""
 
+import importlib as _importlib
 import typing as _typing
 
-from pyops import compat, registry
 from pyops._abi import lib as _lib
 from pyops._adaptive_pooling import (
     adaptive_avg_pool,
@@ -75,12 +75,15 @@ __all__ = [
     "to_device",
 ]
 
-if not _typing.TYPE_CHECKING:  # which would take every name for valid
+if _typing.TYPE_CHECKING:  # `__getattr__` would make every name valid
+    from pyops import compat, registry
+else:
 
     def __getattr__(name: str) -> object:
-        """`pyops.torch` imports PyTorch, so it waits until it is used."""
-        if name != "torch":
+        """These wait until they are used: `torch` imports PyTorch, and few need the others."""
+        if name not in ("compat", "registry", "torch"):
             raise AttributeError(f"module 'pyops' has no attribute {name!r}")
-        import pyops.torch
+        return _importlib.import_module(f"pyops.{name}")
 
-        return pyops.torch
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

@@ -13,6 +13,16 @@ def test_a_numpy_call_imports_no_framework():
     assert not {"torch", "jax", "cupy", "dask"} & set(run_code(code).split())
 
 
+def test_submodules_are_imported_when_first_used():
+    code = """if True:
+        import sys, pyops
+        assert not {"pyops.compat", "pyops.registry"} & set(sys.modules)
+        assert {"compat", "registry"} <= set(dir(pyops))
+        print(pyops.compat.nd4j.__name__, pyops.registry.is_registered("max_pool"))
+    """
+    assert run_code(code).split() == ["pyops.compat.nd4j", "True"]
+
+
 def test_the_module_describes_the_installation():
     report = python("-m", "pyops").lower()
     assert [
