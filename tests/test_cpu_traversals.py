@@ -114,6 +114,16 @@ def test_taps_that_are_matched_in_many_channels(kernel):
     kernel.check_all(_of_every(kernel.operator, geometries, dtypes, 3))
 
 
+@every_kernel("max_unpool", "max_unpool_grad", only="cpu.fortran")
+def test_overlapping_windows_unpool_down_their_columns(kernel):
+    geometries = [
+        ((3, 3, 9, 11), Window((3, 3), 1, 1), False),
+        ((2, 17, 70, 90), Window((3, 4), 2, 1), False),
+        ((30, 20, 12, 7), Window((2, 3), (1, 2), 1, 2), False),
+    ]
+    kernel.check_all(_of_every(kernel.operator, geometries * 2, (np.uint8, np.float32), 8))
+
+
 @every_kernel("adaptive_max_pool_with_argmax", only=_LEVELS)
 def test_positions_in_whole_planes(kernel):
     planes = ((131, 10, 10), (70, 3, 5, 17), (3, 256), (2, 4_095))

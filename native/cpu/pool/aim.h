@@ -76,6 +76,8 @@ struct AimLoop {
   int lanes = 0;
   // Returns how many targets are open cells.
   int64_t (*run)(const Aim&, const Batch&, const void* index, uint32_t* targets) = nullptr;
+  // Whether windows go down one column after another, for the last writer's sake.
+  bool by_columns = false;
 };
 
 }  // namespace pyops::cpu::pool

@@ -21,7 +21,9 @@ void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
   const Dims windows = most_windows_over(problem, tile);
   plan.batch = {1, 1, 1, 1, tile[kChannel]};
   if (tile[kChannel] < problem.inner) plan.run_dim = kColumn;
+  if (plan.loop.by_columns) plan.run_dim = kRow;
   for (const Dim dim : {kColumn, kRow, kPlane}) {
+    if (dim == kColumn && plan.loop.by_columns) continue;
     plan.batch[dim] = lesser(windows[dim], kScatterBatch / product(plan.batch));
     if (plan.run_dim == dim || tile[dim] < cells[dim]) break;
     if (plan.batch[dim] < output_shape(problem)[dim]) break;
@@ -88,12 +90,17 @@ bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes) 
          held[kChannel] <= kScatterBatch && span < kLargestOffset;
 }
 
-std::optional<Refusal> column_major_refusal(const PoolProblem& problem, bool last_writer_counts) {
+std::optional<Refusal> make_column_major(const PoolProblem& problem, bool last_writer_counts,
+                                         AimLoop& loop) {
   const auto is_long = [](const Axis& axis) { return axis.input > Divisor::kLargestQuotient; };
   if (problem.input_plane() > INT32_MAX || std::ranges::any_of(problem.axis, is_long)) {
     return Refusal{"its indices are too large to split"};
   }
-  if (last_writer_counts && !has_disjoint_windows(problem)) return Refusal{"the windows overlap"};
+  loop.order = IndexOrder::kColumnMajor;
+  loop.by_columns = last_writer_counts && !has_disjoint_windows(problem);
+  if (loop.by_columns && (problem.axis[0].output > 1 || problem.inner < kLeastColumnChannels)) {
+    return Refusal{"the windows overlap, in three axes or with few channels"};
+  }
   return std::nullopt;
 }
 

@@ -25,9 +25,9 @@ struct AimingPlan {
 // Whether scratch of this shape fits, with room for one vector to overrun it.
 bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes);
 
-// Why column-major indices can't be followed, if so. Windows go in row-major order regardless, so
-// where the last writer counts, there must be no other.
-std::optional<Refusal> column_major_refusal(const PoolProblem& problem, bool last_writer_counts);
+// Makes the loop follow column-major indices, or says why it can't.
+std::optional<Refusal> make_column_major(const PoolProblem& problem, bool last_writer_counts,
+                                         AimLoop& loop);
 
 AimingPlan plan_aiming(const PoolProblem& problem, const Dims& held, const AimLoop& loop);
 
@@ -47,7 +47,7 @@ class Aimer {
   // These cells may now be targets. Their first slice is so many into scratch, and they wrap.
   void open(const Box& cells, int64_t ring_slot = 0);
 
-  // Calls `visit(Aimed)`, in row-major order of the batches or its reverse.
+  // Calls `visit(Aimed)`, in the order of the windows or its reverse.
   template <class Visit>
   void for_each_batch(const Box& windows, Direction direction, Prefetcher& prefetcher,
                       const Visit& visit) {
@@ -61,8 +61,10 @@ class Aimer {
         then();
       }
     };
-    const auto row = [&] { along(kColumn, [&] { visit(aim(batch, prefetcher)); }); };
-    along(kPlane, [&] { along(kDepth, [&] { along(kRow, row); }); });
+    const Dim slower = plan_.loop.by_columns ? kColumn : kRow;
+    const Dim faster = plan_.loop.by_columns ? kRow : kColumn;
+    const auto line = [&] { along(faster, [&] { visit(aim(batch, prefetcher)); }); };
+    along(kPlane, [&] { along(kDepth, [&] { along(slower, line); }); });
   }
 
   // How many targets so far were open.

@@ -141,9 +141,9 @@ Prepared prepare_collect(const PoolProblem& problem, const Collector& collector)
 }
 
 Prepared prepare_column_major_collect(const PoolProblem& problem, Collector collector) {
-  if (auto refusal = column_major_refusal(problem, collector.reading == Reading::kClears))
+  if (auto refusal =
+          make_column_major(problem, collector.reading == Reading::kClears, collector.aim))
     return *refusal;
-  collector.aim.order = IndexOrder::kColumnMajor;
   return prepare_tiles(problem, collector, collect_plainly(problem, collector.reading));
 }
 

@@ -24,8 +24,9 @@ int64_t alike_within(const Axis& axis, int64_t window, int64_t most, Range<int64
 }  // namespace
 
 bool gains_by_matching(const PoolProblem& problem, const Adder& adder, int64_t channels) {
-  if (adder.match == nullptr || problem.adaptive() || problem.index_bytes == sizeof(uint16_t) ||
-      problem.tap_count() > Matching::kMostTaps || problem.input_plane() > INT32_MAX / 2) {
+  if (adder.match == nullptr || adder.aim.by_columns || problem.adaptive() ||
+      problem.index_bytes == sizeof(uint16_t) || problem.tap_count() > Matching::kMostTaps ||
+      problem.input_plane() > INT32_MAX / 2) {
     return false;
   }
   // An index is compared in a lane as wide as a sum, and counts from the window's first tap.

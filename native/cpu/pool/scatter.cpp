@@ -171,9 +171,8 @@ Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
 }
 
 Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder) {
-  if (auto refusal = column_major_refusal(problem, adder.overlap == Overlap::kOverwrites))
+  if (auto refusal = make_column_major(problem, adder.overlap == Overlap::kOverwrites, adder.aim))
     return *refusal;
-  adder.aim.order = IndexOrder::kColumnMajor;
   std::optional<ScatterPlan> plan = plan_scatter(problem, adder);
   if (!plan) return Refusal{"one window is deeper than a tile"};
   return launch_of(*std::move(plan));

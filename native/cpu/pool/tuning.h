@@ -39,6 +39,8 @@ inline constexpr int64_t kShortestTable = 512;
 inline constexpr int64_t kMostMatchedTapsPerLane = 1;
 // So is starting its loop three times for a row with fewer windows.
 inline constexpr int64_t kLeastMatchedRow = 768;
+// Going down a column, each pixel starts a loop over its channels.
+inline constexpr int64_t kLeastColumnChannels = 8;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
 
