@@ -20,10 +20,26 @@ template <class Sum>
 }
 
 template <class T, class Sum>
+[[gnu::flatten]] bool finish_norms(const pool::Finish& job, const Block& block) {
+  using Values = Widened<T, Sum>;
+  const auto* sums = static_cast<const Sum*>(job.scratch);
+  auto* y = static_cast<T*>(job.y);
+  const Power root(1 / job.reducer->p);
+  for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
+    const auto norms = Values::joined(
+        [&](int first) { return root(load<Vector<Sum>>(sums + at.scratch + first)); });
+    lanes.store(y + at.operand, narrow<T>(norms));
+  });
+  return false;
+}
+
+template <class T, class Sum, bool kIsUsual>
 class Powers {
  public:
   using Values = Widened<T, Sum>;
   using Parts = typename Values::Parts;
+  static constexpr bool kIsSlow = !kIsUsual;
+  static constexpr auto finish = finish_norms<T, Sum>;
 
   explicit Powers(const pool::Reducer& reducer)
       : power_(reducer.p), range_(reducer.safe_magnitude) {}
@@ -32,23 +48,13 @@ class Powers {
     const auto values = Values::load(from, lanes);
     range_.note(values);
     Parts terms = Values::split(values);
-    for (Vector<Sum>& term : terms) term = power_.of_magnitude(term);
+    for (Vector<Sum>& term : terms) {
+      term = kIsUsual ? power_.usual_of_magnitude(term) : power_.of_magnitude(term);
+    }
     return terms;
   }
 
   [[nodiscard]] bool needs_repair() const { return range_.has_failed(); }
-
-  [[gnu::flatten]] static bool finish(const pool::Finish& job, const Block& block) {
-    const auto* sums = static_cast<const Sum*>(job.scratch);
-    auto* y = static_cast<T*>(job.y);
-    const Power root(1 / job.reducer->p);
-    for_each_vector<Values::kCount>(block, [&](Place at, auto lanes) {
-      const auto norms = Values::joined(
-          [&](int first) { return root(load<Vector<Sum>>(sums + at.scratch + first)); });
-      lanes.store(y + at.operand, narrow<T>(norms));
-    });
-    return false;
-  }
 
   static pool::Reducer reducer(double p, pool::LpResult result) {
     pool::Reducer reducer = Summation<T, Sum, Powers>::reducer();
@@ -71,11 +77,20 @@ class Powers {
   RangeCheck<Wide<T>> range_;
 };
 
+template <class T, class Sum>
+pool::Reducer reducer_for(double p, pool::LpResult result) {
+  // With the usual exponents, 16-bit floats seldom need float64.
+  if constexpr (sizeof(Sum) <= 2 * sizeof(T)) {
+    if (Power(p).is_usual()) return Powers<T, Sum, true>::reducer(p, result);
+  }
+  return Powers<T, Sum, false>::reducer(p, result);
+}
+
 std::vector<pool::Reducer> reducers_for(const PoolProblem& problem, pool::LpResult result) {
   return visit_float(problem.dtype, [&]<class T>(T) -> std::vector<pool::Reducer> {
-    const pool::Reducer wide = Powers<T, double>::reducer(problem.p, result);
+    const pool::Reducer wide = reducer_for<T, double>(problem.p, result);
     if (!sums_powers_in_float<T>(problem.p)) return {wide};
-    return {Powers<T, Wide<T>>::reducer(problem.p, result), wide};
+    return {reducer_for<T, Wide<T>>(problem.p, result), wide};
   });
 }
 

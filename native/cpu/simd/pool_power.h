@@ -46,6 +46,19 @@ PYOPS_INLINE V square_root(V values) {
 #endif
 }
 
+template <class V>
+PYOPS_INLINE V inverse_square_root(V values) {
+#ifdef PYOPS_AVX512
+  if constexpr (std::is_same_v<LaneOf<V>, float>) {
+    // One step of Newton's method, which fails for zero and infinity, where the guess is right.
+    const V guess = _mm512_maskz_rsqrt14_ps(0xffff, values);
+    const V error = 1 - values * guess * guess;
+    return error < 1 ? guess + guess * 0.5F * error : guess;
+  }
+#endif
+  return 1 / square_root(values);
+}
+
 // The sum of `kCoefficient(n) * x^n`, in two chains that run side by side.
 template <int kTerms, auto kCoefficient, class V>
 PYOPS_INLINE V polynomial(V x) {
@@ -170,6 +183,7 @@ class Power {
   PYOPS_INLINE V operator()(V bases) const {
     if (exponent_ == 1) return bases;
     if (exponent_ == 0.5) return square_root(bases);
+    if (exponent_ == -0.5) return inverse_square_root(bases);
     if constexpr (std::is_same_v<LaneOf<V>, float>) {
       if (thirds_ != 0) return in_thirds(bases);
     }
@@ -179,15 +193,24 @@ class Power {
     return exponent_ < 0 ? 1 / result : result;
   }
 
-  // For an exponent above -1.
+  [[nodiscard]] bool is_usual() const { return halves_ == 6 || (halves_ >= 2 && halves_ <= 4); }
+
+  // Makes no call, which would cost a loop its registers.
   template <class V>
-  [[nodiscard]] PYOPS_INLINE V of_magnitude(V values) const {
+  [[nodiscard]] PYOPS_INLINE V usual_of_magnitude(V values) const {
     if (halves_ == 4) return values * values;
     const V magnitudes = flipped(values, signs_of(values));
     if (halves_ == 2) return magnitudes;
-    if (halves_ == 3) return square_root(magnitudes) * magnitudes;
-    if (halves_ == 6) return values * values * magnitudes;
-    return halves_ == 0 ? splat<V>(1) : outlined(*this, magnitudes);
+    return (halves_ == 3 ? square_root(magnitudes) : values * values) * magnitudes;
+  }
+
+  // For an exponent above -1.
+  template <class V>
+  [[nodiscard]] PYOPS_INLINE V of_magnitude(V values) const {
+    if (is_usual()) return usual_of_magnitude(values);
+    if (halves_ == 0) return splat<V>(1);
+    const V magnitudes = flipped(values, signs_of(values));
+    return exponent_ == 0.5 ? square_root(magnitudes) : outlined(*this, magnitudes);
   }
 
  private:
@@ -202,7 +225,6 @@ class Power {
     return is_usual ? (thirds_ == -1 ? root : root * root) : of_limit;
   }
 
-  // Gathering has a copy of its terms for each tap.
   template <class V>
   [[gnu::noinline]] static V outlined(Power power, V bases) {
     return power(bases);

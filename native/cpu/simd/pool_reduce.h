@@ -10,10 +10,12 @@ namespace pyops::cpu::PYOPS_LEVEL {
 //   start(from, lanes, tag), add(partial, from, lanes, tag)   the first tap, and each later one
 //   put(partial, scratch, element, lanes)                     stores accumulators
 //   needs_repair()
+//   kIsSlow, optionally  whether a tap takes so long that unrolling gains nothing
 template <class Reduce>
 [[gnu::flatten]] bool gather_loop(const pool::Gather& job, const Block& block) {
   constexpr int kCount = Reduce::kCount;
-  constexpr int kMostUnrolledTaps = 3;
+  constexpr bool kIsSlow = requires { requires Reduce::kIsSlow; };
+  constexpr int kMostUnrolledTaps = kIsSlow ? 0 : 3;
   Reduce reduce(job);
   const auto* x = static_cast<const typename Reduce::Source*>(job.x);
   void* const scratch = job.scratch;
@@ -57,7 +59,7 @@ template <class Reduce>
   constexpr int kSideBySide = 4;
   Block rest = block;
   if (const int64_t run = block.run / (kSideBySide * kCount) * (kSideBySide * kCount);
-      kLevel != SimdLevel::kBaseline && job.taps > kMostUnrolledTaps && run > 0) {
+      kLevel != SimdLevel::kBaseline && !kIsSlow && job.taps > kMostUnrolledTaps && run > 0) {
     for_each_row(block, [&](Place row) {
       for (int64_t done = 0; done < run; done += kSideBySide * kCount) {
         for (int i = 0; i < kSideBySide; ++i) ahead.beat();

@@ -58,6 +58,7 @@ class Summation {
   using Sums = typename Terms::Parts;
   static constexpr int kParts = std::tuple_size_v<Sums>;
   static constexpr int kCount = kParts * kLanes<Sum>;
+  static constexpr bool kIsSlow = requires { requires Terms::kIsSlow; };
 
   explicit Summation(const pool::Gather& job) : terms_(*job.reducer) {}
 
