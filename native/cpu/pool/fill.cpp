@@ -14,10 +14,16 @@ constexpr int64_t kMostShares = 2048;
 // A larger one would leave L2 before it is repeated.
 constexpr int64_t kLargestPixelBytes = 256 << 10;
 
-// Repeats the first pixel, by doubling what is written for as long as that stays in L1.
-void repeat_pixel(int64_t pixel_bytes, int64_t pixels, char* to) {
+// The pixel may be the first of its copies. Those are doubled for as long as they stay in L1, but
+// not at once, since a load stalls on bytes that several stores have just written.
+void repeat_pixel(const char* pixel, int64_t pixel_bytes, int64_t pixels, char* to) {
+  constexpr int64_t kLeastDoubledBytes = 1024;
   const int64_t bytes = pixels * pixel_bytes;
-  for (int64_t done = pixel_bytes, step = done; done < bytes; done += step) {
+  int64_t done = pixel == to ? pixel_bytes : 0;
+  for (; done < lesser(lesser(bytes, 16 * pixel_bytes), kLeastDoubledBytes); done += pixel_bytes) {
+    std::memcpy(to + done, pixel, pixel_bytes);
+  }
+  for (int64_t step = done; done < bytes; done += step) {
     if (done < kFilledBytes) step = done;
     std::memcpy(to + done, to, lesser(step, bytes - done));
   }
@@ -57,12 +63,8 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call
         spreader.repeat(&shares[i * pixel_bytes], pixels, to);
         continue;
       }
-      if (fits) {
-        std::memcpy(to, &shares[i * pixel_bytes], pixel_bytes);
-      } else {
-        share_out(slice * inner, inner, to);
-      }
-      repeat_pixel(pixel_bytes, pixels, to);
+      if (!fits) share_out(slice * inner, inner, to);
+      repeat_pixel(fits ? &shares[i * pixel_bytes] : to, pixel_bytes, pixels, to);
     }
   }
 }

@@ -11,12 +11,47 @@
 namespace pyops::cpu::pool {
 namespace {
 
+// For one sum to a cell, and adaptive windows that are no more than the cells, so that only
+// neighbours share one. Windows differ in length, so branches on it would be mispredicted: each
+// writes as far as the longest, into the next one's cells or the buffer's margin.
+template <class Sum>
+void expand_adaptive_lines(const Axis& axis, std::array<Sum, 2> weights, int64_t first_window,
+                           int64_t origin, const Expand job) {
+  constexpr int64_t kStep = 16 / sizeof(Sum);
+  const int64_t longest = axis.kernel;
+  for (int64_t line = 0; line < job.lines; ++line) {
+    const Sum* shares = static_cast<const Sum*>(job.from) + line * job.windows;
+    Sum* sums = static_cast<Sum*>(job.to) + line * job.cells;
+    AdaptiveSteps steps(axis, first_window);
+    std::array<Sum, 2> earlier{};  // zero, and the last window's share
+    int64_t earlier_end = 0;
+    for (int64_t window = 0; window < job.windows; ++window) {
+      const auto [begin, end] = steps.next();
+      const Sum share = shares[window] * weights[longest - (end - begin)];
+      const int64_t first = greater<int64_t>(origin + begin, 0);
+      for (int64_t done = 0; done < longest; done += kStep)
+        std::fill_n(sums + first + done, kStep, share);
+      sums[first] = earlier[first < earlier_end ? 1 : 0] + share;
+      earlier[1] = share;
+      earlier_end = origin + end;
+    }
+  }
+}
+
 // Does without a recipe: each window adds its share to its cells.
 template <class Sum>
 void expand_by_windows(const PoolProblem& problem, const Axis& axis, int64_t first_window,
                        int64_t first_cell, const Expand job) {
   const auto* from = static_cast<const Sum*>(job.from);
   auto* to = static_cast<Sum*>(job.to);
+  const int64_t origin = job.windows > 0 ? axis.start(first_window) - first_cell : 0;
+  const std::array weights{
+      static_cast<Sum>(weight_of(problem, axis, axis.kernel)),
+      static_cast<Sum>(weight_of(problem, axis, greater<int64_t>(axis.kernel - 1, 1)))};
+  if (axis.adaptive && job.item == 1 && axis.output <= axis.input &&
+      axis.kernel <= kSpreadOverrunBytes / int64_t{sizeof(Sum)}) {
+    return expand_adaptive_lines(axis, weights, first_window, origin, job);
+  }
   std::fill_n(to, job.lines * job.cells * job.item, Sum{});
   const int64_t dilation = axis.dilation;
   const auto add = [&](int64_t window, Range<int64_t> cells, Sum weight) {
@@ -33,15 +68,12 @@ void expand_by_windows(const PoolProblem& problem, const Axis& axis, int64_t fir
       }
     }
   };
-  const int64_t origin = job.windows > 0 ? axis.start(first_window) - first_cell : 0;
   if (axis.adaptive) {
-    const std::array weights{weight_of(problem, axis, axis.kernel),
-                             weight_of(problem, axis, greater<int64_t>(axis.kernel - 1, 1))};
     AdaptiveSteps steps(axis, first_window);
     for (int64_t window = 0; window < job.windows; ++window) {
       const auto [begin, end] = steps.next();
       add(window, {greater<int64_t>(origin + begin, 0), lesser(origin + end, job.cells)},
-          static_cast<Sum>(weights[axis.kernel - (end - begin)]));
+          weights[axis.kernel - (end - begin)]);
     }
     return;
   }

@@ -10,8 +10,6 @@
 namespace pyops::cpu::pool {
 namespace {
 
-constexpr int64_t kOverrunBytes = 128;
-
 bool needs_pass(const Axis& axis) { return axis.kernel > 1 || axis.input != axis.output; }
 
 // Shuffles take a vector's sources from one vector, so windows mustn't outnumber cells.
@@ -37,8 +35,8 @@ int64_t buffer_bytes(const SpreadPlan& plan, const Dims& tile) {
     for (const int64_t count : held) sums *= static_cast<double>(count);
     most = std::clamp<double>(sums, most, kScratchBytes);
   }
-  return round_up(static_cast<int64_t>(most) * plan.spreader.sum_bytes + kOverrunBytes,
-                  kOverrunBytes);
+  return round_up(static_cast<int64_t>(most) * plan.spreader.sum_bytes + kSpreadOverrunBytes,
+                  kSpreadOverrunBytes);
 }
 
 Estimate estimate(const SpreadPlan& plan, const Dims& tile) {

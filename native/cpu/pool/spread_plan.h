@@ -8,6 +8,9 @@
 
 namespace pyops::cpu::pool {
 
+// Loops write up to this far past a buffer's sums.
+inline constexpr int64_t kSpreadOverrunBytes = 128;
+
 // Tiles that lie alike under their windows share a recipe. An axis whose recipes would be too long
 // has none, and is expanded one window at a time.
 struct AxisRecipes {
