@@ -77,6 +77,22 @@ def test_sparse_halves_that_meet_are_rounded_once(kernel):
     kernel.check_all(problems)
 
 
+@every_kernel("adaptive_max_pool_grad_with_argmax", only=("baseline", "cpu.fortran"))
+def test_sparse_windows_over_many_channels(kernel):
+    last = not kernel.name.endswith("fortran")
+    geometries = [
+        (((*plane, channels) if last else (channels, *plane)), AdaptiveWindow(size), last)
+        for plane, size, channels in (((9, 15), (1, 2), 2_500), ((61, 47), (5, 3), 19))
+    ]
+    kernel.check_all(_of_every(kernel.operator, geometries, (np.int8, BFLOAT16, np.float32), 9))
+
+
+@every_kernel("adaptive_avg_pool_grad", only="baseline")
+def test_an_adaptive_axis_too_long_for_tables(kernel):
+    geometries = [((2, 140_003), AdaptiveWindow((size,)), False) for size in (5_001, 99_991)]
+    kernel.check_all(_of_every(kernel.operator, geometries, FLOATS, 10))
+
+
 def test_tiles_and_bands_scatter_the_same_bits():
     """One thread takes tiles at this size, and two take bands."""
     rng = np.random.default_rng(2)

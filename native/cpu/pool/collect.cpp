@@ -72,7 +72,9 @@ bool gains_by_tiles(const PoolProblem& problem, Reading reading) {
   const int64_t cells_per_window = problem.input_plane() / problem.output_plane();
   const bool is_dense = cells_per_window <= kMostCollectedBytes / bytes_of(problem.dtype);
   if (reading == Reading::kKeeps || !may_share_cells(problem)) return is_dense && problem.compact();
-  if (has_marks_in_bands(problem)) return is_dense && problem.compact();
+  // With stride 1, most windows meet a mark that has just been set, and wait for it.
+  const bool crowds = cells_per_window < 2 && !has_disjoint_windows(problem);
+  if (has_marks_in_bands(problem)) return is_dense && (problem.compact() || crowds);
   // Its marks give threads only whole outer slices to share.
   const bool is_large = problem.input_count() * bytes_of(problem.dtype) >= kLeastPrefetchedBytes;
   return is_dense || (is_large && problem.outer < kMarkedSlices / 4);

@@ -150,32 +150,32 @@ void scatter(const ScatterPlan& plan, const Call& call) {
   if (added != plan.problem.output_count()) scatter_anywhere(plan.problem, call, plan.adder);
 }
 
-Launch launch_of(ScatterPlan plan) {
-  return {[plan = std::move(plan)](const Call& call) { scatter(plan, call); }};
+// `tiled` is the same problem, as tiles take it.
+std::optional<Launch> plan_launch(const PoolProblem& problem, const PoolProblem& tiled,
+                                  const Adder& adder) {
+  const std::optional<DirectScatter> direct = prepare_direct_scatter(problem, adder);
+  if (direct && direct->least_threads == 1) return direct->launch;
+  std::optional<ScatterPlan> plan = plan_scatter(tiled, adder);
+  if (!plan) return direct ? std::optional(direct->launch) : std::nullopt;
+  return Launch{[direct, plan = *std::move(plan)](const Call& call) {
+    if (direct && call.threads >= direct->least_threads) return direct->launch.run(call);
+    scatter(plan, call);
+  }};
 }
 
 }  // namespace
 
 Prepared prepare_scatter(const PoolProblem& problem, const Adder& adder) {
-  const std::optional<DirectScatter> direct = prepare_direct_scatter(problem, adder);
-  if (direct && direct->least_threads == 1) return direct->launch;
-  std::optional<ScatterPlan> plan = plan_scatter(with_whole_axes_merged(problem), adder);
-  if (!plan) {
-    if (direct) return direct->launch;
-    return Launch{[problem, adder](const Call& call) { scatter_anywhere(problem, call, adder); }};
-  }
-  if (!direct) return launch_of(*std::move(plan));
-  return Launch{[direct = *direct, tiles = launch_of(*std::move(plan))](const Call& call) {
-    (call.threads >= direct.least_threads ? direct.launch : tiles).run(call);
-  }};
+  if (auto launch = plan_launch(problem, with_whole_axes_merged(problem), adder))
+    return *std::move(launch);
+  return Launch{[problem, adder](const Call& call) { scatter_anywhere(problem, call, adder); }};
 }
 
 Prepared prepare_column_major_scatter(const PoolProblem& problem, Adder adder) {
   if (auto refusal = make_column_major(problem, adder.overlap == Overlap::kOverwrites, adder.aim))
     return *refusal;
-  std::optional<ScatterPlan> plan = plan_scatter(problem, adder);
-  if (!plan) return Refusal{"one window is deeper than a tile"};
-  return launch_of(*std::move(plan));
+  if (auto launch = plan_launch(problem, problem, adder)) return *std::move(launch);
+  return Refusal{"one window is deeper than a tile"};
 }
 
 }  // namespace pyops::cpu::pool

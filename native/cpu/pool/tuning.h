@@ -21,7 +21,7 @@ inline constexpr int64_t kLeastPlaneVectors = 3;
 inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
 inline constexpr int64_t kFoldBytes = 1024;
-inline constexpr int64_t kFoldedChunks = 8;
+inline constexpr int64_t kFoldedChunks = 16;
 // More channels are folded in parts, whose accumulators stay in L1.
 inline constexpr int64_t kMostFoldedBytes = 8 << 10;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.
@@ -61,28 +61,30 @@ inline constexpr double kBandOverlaps = 32;
 inline constexpr int64_t kCellsPerWastedVisit = 256;
 // Cleared at a time, if windows are sparse: enough to hide the start of the C library's loop.
 inline constexpr int64_t kSparseBandBytes = 64 << 10;
-// With fewer cells for each window, the sums of 16-bit floats that overlap are better kept in
-// tiles.
-inline constexpr int64_t kLeastRoundedCells = 64;
-// A band of dx up to this size stays cached between being cleared and being added to.
-inline constexpr int64_t kLargestDirectBandBytes = 1 << 20;
-// With so many cells for each window, clearing is nearly all the work, which the C library does
-// faster than streaming.
+// A part of dx up to this size stays cached between being cleared and being added to.
+inline constexpr int64_t kLargestPartBytes = 1 << 20;
+// A larger one is cut by channels, for as long as runs of those are worth a call of the C library.
+inline constexpr int64_t kUsualPartBytes = 128 << 10;
+inline constexpr int64_t kLeastClearedRunBytes = 4 << 10;
+// With so many cells for each window, clearing is nearly all the work. Up to this size, the C
+// library does that faster than streaming. With more still, a window's own cost hardly counts.
 inline constexpr int64_t kLeastSparseCells = 16;
+inline constexpr int64_t kLargestClearedBytes = 64 << 20;
+inline constexpr int64_t kLeastVerySparseCells = 32;
 // A thread that scatters no more than this finds much of it in the caches.
 inline constexpr int64_t kMostDirectBytesPerThread = 12 << 20;
-// This many bands are enough for threads to share, and this many windows are too few to need it.
-inline constexpr int64_t kLeastSharedBands = 16;
+// This many parts are enough for threads to share, and this many windows are too few to need it.
+inline constexpr int64_t kLeastSharedParts = 16;
 inline constexpr int64_t kMostUnsharedWindows = 16 << 10;
 // Written by one call of the C library: enough to hide the call, and no more than L1 holds.
 inline constexpr int64_t kFilledBytes = 16 << 10;
 // With more of x for each window, copying all of it costs more than finding cells in place.
 inline constexpr int64_t kMostCollectedBytes = 128;
 // Threads share the channels of fewer pixels too, so many at a time.
-inline constexpr int64_t kLeastSharedPixels = 256;
+inline constexpr int64_t kLeastSharedPixels = 64;
 inline constexpr int64_t kSharedChannels = 1024;
 // The unpool gradient's marks for a band should stay in L1, and a run of channels fill a line.
-inline constexpr int64_t kMarkedBandBytes = 16 << 10;
+inline constexpr int64_t kMarkedBandBytes = 4 << 10;
 inline constexpr int64_t kLeastMarkedChannels = 16;
 // Without bands it keeps marks for this many outer slices, which bounds its threads.
 inline constexpr int64_t kMarkedSlices = 32;
