@@ -103,6 +103,28 @@ def test_what_pyops_would_do_otherwise_is_left_to_pytorch(torch, ours):
         ours.MaxPool2d(2)(torch.ones(4, 4))
 
 
+def test_a_repeated_call_notices_every_change(torch, ours):
+    layer, original = (module.AvgPool3d([2, 2, 2]) for module in (ours, torch.nn))
+    x = torch.tensor(distinct((1, 2, 4, 4, 6))).float()
+
+    def compare(x):
+        for _ in range(2):
+            torch.testing.assert_close(layer(x), original(x))
+
+    for tensor in (x, x.long(), x, x.view(2, 4, 6, 4), x):
+        compare(tensor)
+    for each in (layer, original):
+        each.kernel_size[0] = 3
+    compare(x)
+    layer(x.bfloat16())
+    with torch.autocast("cpu", torch.bfloat16):
+        compare(x.bfloat16())
+    compare(x)
+    layer.divisor_override = original.divisor_override = 5
+    compare(x)
+    assert not _runs_pyops(layer(x.requires_grad_()))
+
+
 def test_results_have_pytorchs_memory_formats(torch, ours):
     x = torch.randn(2, 3, 4, 6)
     pool = ours.MaxPool2d(2)

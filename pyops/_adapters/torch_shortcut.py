@@ -27,7 +27,7 @@ from pyops._plan import Plan
 _TensorGuards: Any = torch._C._dynamo.guards.TensorGuards
 
 
-def _guard(like: Tensors) -> Callable[..., bool]:
+def guard_for(like: Tensors) -> Callable[..., bool]:
     guards = _TensorGuards(*like, dynamic_dims_sizes=None, dynamic_dims_strides=None)
     matches: Callable[..., bool] = guards.check
     return matches
@@ -38,7 +38,7 @@ def plain_shortcut(adapter: Adapter, plan: Plan, like: Tensors) -> Shortcut | No
     count, misalignment = len(like), max(tensor.itemsize for tensor in like) - 1
     if any(tensor.data_ptr() & misalignment for tensor in like):
         return None
-    matches, requires_grad = _guard(like), any(tensor.requires_grad for tensor in like)
+    matches, requires_grad = guard_for(like), any(tensor.requires_grad for tensor in like)
     allocate, run, current_stream = plan._allocators[0], plan._run, stream_getter(plan._device)
 
     def repeat(tensors: Tensors, seed: int) -> Any:
@@ -71,7 +71,7 @@ def training_shortcut(call: Call, x: Tensor) -> Shortcut | None:
     keeping = _gradients.keeping_index(call, x.ndim)
     if (gradient := _gradients.direct_gradient(keeping, tuple(x.shape))) is None:
         return None
-    matches, step = _guard((x,)), _Step(keeping, gradient, x, hides_index=keeping is not call)
+    matches, step = guard_for((x,)), _Step(keeping, gradient, x, hides_index=keeping is not call)
 
     def repeat(tensors: Tensors, _seed: int) -> Any:
         is_alike = len(tensors) == 1 and is_grad_enabled() and matches(*tensors)

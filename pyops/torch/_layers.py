@@ -12,12 +12,26 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.compiler import is_dynamo_compiling
 
 import pyops
 from pyops._abi import DTYPE_NAMES, MAX_RANK
 from pyops._adapters.torch_library import memory_format_of
+from pyops._operator import Operator
+from pyops._operator_cache import operator_cache
+from pyops.torch._verdicts import recall, remember
 
 _DTYPES = tuple(getattr(torch, name) for name in DTYPE_NAMES)
+
+_WINDOW = ("kernel_size", "stride", "padding", "ceil_mode")
+_max_pool = operator_cache("max_pool", *_WINDOW, "dilation")
+_max_pool_with_argmax = operator_cache("max_pool_with_argmax", *_WINDOW, "dilation")
+_avg_pool = operator_cache("avg_pool", *_WINDOW, "count_include_pad")
+_adaptive_max_pool = operator_cache("adaptive_max_pool", "output_size")
+_adaptive_max_pool_with_argmax = operator_cache("adaptive_max_pool_with_argmax", "output_size")
+_adaptive_avg_pool = operator_cache("adaptive_avg_pool", "output_size")
+_depth_to_space = operator_cache("depth_to_space", "block_size", "mode")
+_space_to_depth = operator_cache("space_to_depth", "block_size", "mode")
 
 
 def _with_python_ints(value: Any) -> Any:
@@ -36,16 +50,22 @@ class Layer(nn.Module):
         super().__setattr__(name, _with_python_ints(value))
 
     def forward(self, input: Tensor) -> Any:
-        if not self._takes(input):
-            return super().forward(input)
-        result = self._run(self._autocast(input) if self._autocasts_on_cpu else input)
+        is_eager = not is_dynamo_compiling() and type(input) is Tensor
+        x, operator = input, recall(self, input) if is_eager else None
+        if operator is None:
+            if not self._takes(input):
+                return super().forward(input)
+            x, operator = self._autocast(input), self._operator(input)
+            if is_eager and x is input:
+                remember(self, input, operator)
+        result = operator._call((x,), None, None, None)
         return result if input.is_contiguous() else self._restrided(input, result)
 
     def mismatch(self) -> str | None:
         """Why pyops can't do what these arguments ask."""
         return None
 
-    def _run(self, x: Tensor) -> Any:
+    def _operator(self, x: Tensor) -> Operator:
         raise NotImplementedError
 
     def _takes(self, x: Any) -> bool:
@@ -102,10 +122,9 @@ class _MaxPool(_WindowLayer):
         steps = zip(self._per_axis(self.dilation), x.shape[-self._axes :], strict=True)
         return any(step > size for step, size in steps)
 
-    def _run(self, x: Tensor) -> Any:
-        pool: Any = pyops.max_pool_with_argmax if self.return_indices else pyops.max_pool
-        dilation = self._per_axis(self.dilation)
-        return pool(x, *self._window(), dilation=dilation, ceil_mode=self.ceil_mode)
+    def _operator(self, x: Tensor) -> Operator:
+        pool = _max_pool_with_argmax if self.return_indices else _max_pool
+        return pool(*self._window(), self.ceil_mode, self._per_axis(self.dilation))
 
 
 class _AvgPool(_WindowLayer):
@@ -117,10 +136,8 @@ class _AvgPool(_WindowLayer):
             return "pyops has no divisor_override"
         return super().mismatch()
 
-    def _run(self, x: Tensor) -> Any:
-        return pyops.avg_pool(
-            x, *self._window(), ceil_mode=self.ceil_mode, count_include_pad=self.count_include_pad
-        )
+    def _operator(self, x: Tensor) -> Operator:
+        return _avg_pool(*self._window(), self.ceil_mode, self.count_include_pad)
 
 
 class _AdaptivePool(Layer):
@@ -149,15 +166,14 @@ class _AdaptivePool(Layer):
 class _AdaptiveMaxPool(_AdaptivePool):
     return_indices: bool
 
-    def _run(self, x: Tensor) -> Any:
-        if self.return_indices:
-            return pyops.adaptive_max_pool_with_argmax(x, self._output_size(x))
-        return pyops.adaptive_max_pool(x, self._output_size(x))
+    def _operator(self, x: Tensor) -> Operator:
+        pool = _adaptive_max_pool_with_argmax if self.return_indices else _adaptive_max_pool
+        return pool(self._output_size(x))
 
 
 class _AdaptiveAvgPool(_AdaptivePool):
-    def _run(self, x: Tensor) -> Any:
-        return pyops.adaptive_avg_pool(x, self._output_size(x))
+    def _operator(self, x: Tensor) -> Operator:
+        return _adaptive_avg_pool(self._output_size(x))
 
 
 class _MaxUnpool(_WindowLayer):
@@ -202,13 +218,13 @@ class _PixelMove(Layer):
 
 
 class PixelShuffle(_PixelMove, nn.PixelShuffle):
-    def _run(self, x: Tensor) -> Any:
-        return pyops.depth_to_space(x, self._per_axis(self.upscale_factor), mode="CRD")
+    def _operator(self, x: Tensor) -> Operator:
+        return _depth_to_space(self._per_axis(self.upscale_factor), "CRD")
 
 
 class PixelUnshuffle(_PixelMove, nn.PixelUnshuffle):
-    def _run(self, x: Tensor) -> Any:
-        return pyops.space_to_depth(x, self._per_axis(self.downscale_factor), mode="CRD")
+    def _operator(self, x: Tensor) -> Operator:
+        return _space_to_depth(self._per_axis(self.downscale_factor), "CRD")
 
 
 class MaxPool1d(_MaxPool, nn.MaxPool1d):
