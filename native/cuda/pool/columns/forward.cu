@@ -1,6 +1,9 @@
 #include <algorithm>
+#include <memory>
 
 #include "cuda/pool/columns/forward.cuh"
+#include "cuda/pool/lanes/deferred.h"
+#include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
@@ -23,16 +26,32 @@ ForwardKernels kernels_of(const MarchedProblem& problem) {
   return original.index_bytes > 0 ? argmax_kernels(problem) : max_kernels(problem);
 }
 
+// Whether a tile in shared memory is faster than lanes, which take longer to start.
+bool stages_well(const PoolProblem& problem) {
+  constexpr double kLeastOverlap = 4;
+  constexpr int64_t kMostChannels = 4;
+  constexpr int64_t kSmallBytes = 4 << 20;
+  constexpr int64_t kLongRow = 24;
+  const int bytes = bytes_of(problem.dtype);
+  const auto& [depth, height, width] = problem.axis;
+  const bool is_image = depth.input == 1 && height.input > 1 && width.input >= kLongRow;
+  return problem.selects() && bytes > 1 && problem.inner <= kMostChannels &&
+         overlap_of(problem) >= kLeastOverlap &&
+         (is_image || problem.input_count() * bytes <= kSmallBytes);
+}
+
 }  // namespace
 
 bool suits_columns(const PoolProblem& original) {
-  // With less, staging a tile costs more than the taps that it saves.
-  constexpr double kLeastStagedOverlap = 4;
-  constexpr int64_t kMostStagedChannels = 4;
+  constexpr int64_t kMostUsualTaps = 49;
   const std::optional<SmallProblem> small = narrowed(original);
-  if (!small || original.adaptive()) return false;
+  if (!small || original.adaptive() || original.tap_count() > kMostUsualTaps) return false;
   const MarchedProblem problem(original, *small, /*gathers=*/false);
   if (problem.shape == kAnyWindow) return false;
+  // Lanes take sixteen channels of bytes at a time, and columns four.
+  if (bytes_of(original.dtype) == 1 && has_channel_vectors(original) &&
+      kWindowShapes[problem.shape].stride == 1)
+    return false;
   const ForwardKernels kernels = kernels_of(problem);
   const auto is_in_rows = [](const ForwardKernel& kernel) {
     return kernel.form.lane_axis == LaneAxis::kRow;
@@ -40,11 +59,8 @@ bool suits_columns(const PoolProblem& original) {
   const auto reads_vectors = [&](const ForwardKernel& kernel) {
     return kernel.form.lanes > 1 && suits(kernel.form, problem);
   };
-  const bool stages_well = original.selects() && bytes_of(original.dtype) > 1 &&
-                           original.inner <= kMostStagedChannels &&
-                           overlap_of(original) >= kLeastStagedOverlap;
   return std::ranges::any_of(kernels, is_in_rows) &&
-         (stages_well || std::ranges::any_of(kernels, reads_vectors));
+         (stages_well(original) || std::ranges::any_of(kernels, reads_vectors));
 }
 
 Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
@@ -65,9 +81,16 @@ Prepared prepare_forward(const PoolProblem& original, pyops_device device) {
 
   const ReducerArguments arguments{.order = order_of(original), .p = original.p};
   const bool has_index = original.index_bytes > 0;
-  return Launch{[choice, arguments, has_index](const Call& call) {
+  // Lanes add in another order.
+  const bool is_exact = original.selects() || !contains(kFloats, original.dtype);
+  const auto lanes =
+      is_exact && choice.has_lanes() && !stages_well(original)
+          ? std::make_shared<DeferredLaunch>(std::bind_front(prepare_lanes, original, device))
+          : nullptr;
+  return Launch{[choice, arguments, has_index, lanes](const Call& call) {
     const ForwardOperands data{call.data[0], call.data[1], has_index ? call.data[2] : nullptr};
     const auto& [kernel, tiling] = choice.for_addresses(data.x, data.y, data.index);
+    if (lanes && kernel.form.lanes == 1 && lanes->run(call)) return;
     launch(kernel.function, {tiling.grid.count(), tiling.threads, tiling.shared_bytes}, call.stream,
            tiling, arguments, data);
   }};

@@ -32,7 +32,7 @@ struct BytePairAverage : Summing<uint8_t, uint32_t> {
 // ShortIntegerAverage's way, in float64, which is exact enough for 2^14 terms of 32 bits.
 template <class T>
 struct WordAverage : IntegerSum<T, int64_t> {
-  static_assert(kMostPlaces <= 1 << 14);
+  static_assert(kMostLaneTaps <= 1 << 14);
   using Divisor = Average<double>::Divisor;
 
   static __device__ Divisor divisor(int terms) { return {static_cast<double>(terms), 1.0 / terms}; }
@@ -54,7 +54,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
   if (Walk::is_idle(plan)) return;
   Reducer reducer{};
   reducer.arguments.order = order;
-  const Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
+  Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
   const Results<Reducer> averages(walk.targets(), data.y);
 #pragma unroll 1
   for (bool rescuing = false;; rescuing = true) {
@@ -65,7 +65,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
       if constexpr (Reducer::kCanOverflow) {
         if (rescuing) {
           return averages.store(offset, [&](int w) {
-            return reducer.rescued(averages.stored(offset, w), sums.at[w], divisor);
+            return reducer.rescued(*averages.address(offset, w), sums.at[w], divisor);
           });
         }
 #pragma unroll
@@ -73,7 +73,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
       }
       averages.store(offset, [&](int w) { return reducer.value(sums.at[w], divisor); });
     });
-    if (!Reducer::kCanOverflow || rescuing || !Walk::is_any(spoiled != 0)) return;
+    if (!Reducer::kCanOverflow || rescuing || !walk.repeats_if_any(spoiled != 0)) return;
     reducer.arguments.scale = kSafeScale;
   }
 }
@@ -83,7 +83,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
 std::optional<Launch> prepare_lane_averages(const PoolProblem& problem, pyops_device device) {
   const auto with = [&]<class Reducer>(Reducer) {
     return prepare_walk<Reducer>(average_in_lanes<Reducer, DirectWalk<Reducer>>,
-                                 average_in_lanes<Reducer, TileWalk<Reducer>>, order_of(problem),
+                                 average_in_lanes<Reducer, SlideWalk<Reducer>>, order_of(problem),
                                  problem, device);
   };
   return visit_summable(problem.dtype, [&]<class Stored>(Stored) {

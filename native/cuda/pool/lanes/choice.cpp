@@ -1,6 +1,9 @@
 // Which problems go in lanes, and by which walk.
 #include "cuda/pool/lanes/choice.h"
 
+#include <cmath>
+
+#include "cuda/pool/lanes/costs.h"
 #include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
@@ -33,66 +36,48 @@ bool suits_whole_passes(const PoolProblem& problem) {
          (problem.selects() || contains(kFloats, problem.dtype));
 }
 
-double moved_bytes(const PoolProblem& problem) {
-  const int bytes = bytes_of(problem.dtype);
-  return static_cast<double>(problem.input_count()) * bytes +
-         static_cast<double>(problem.output_count()) * (bytes + problem.index_bytes);
+// The wide kernel shares larger windows among threads, where they are disjoint or adapt.
+bool suits_slide(const PoolProblem& problem) {
+  constexpr double kLeastOverlap = 1.4;
+  constexpr int64_t kMostTaps = 256;
+  if (problem.output_plane() > 1 && problem.tap_count() <= kMostTaps) return true;
+  return !problem.adaptive() && (is_dilated(problem) || overlap_of(problem) >= kLeastOverlap);
 }
 
-// The cache lines that one tap of a warp's windows lies in.
-double lines_per_load(const LaneShapes& shapes) {
-  constexpr double kWarp = 32;
-  const Strides strides = dense_strides(shapes.source);
-  double lines = kWarp;
-  double together = 1;
-  for (int b = kInnerAxis; b >= 0; --b) {
-    const double windows = lesser<double>(shapes.target[b], kWarp / together);
-    const double span = windows * shapes.source[b] / shapes.target[b] *
-                        static_cast<double>(strides[b]) * shapes.bytes;
-    together *= windows;
-    lines = lesser(lines, kWarp / together * (1 + span / kLineBytes));
-  }
-  return lines;
+// Lanes have no room on adaptive axes, so there they may all do the same.
+bool may_go_in_pieces(const PoolProblem& problem, const LaneJob& job) {
+  constexpr int64_t kManyTaps = 49;
+  if (problem.adaptive()) return true;
+  return job.order == IndexOrder::kRowMajor && problem.tap_count() >= kManyTaps &&
+         suits_long_forward(problem);
 }
 
 }  // namespace
 
-// Times are counted in the bytes that could be moved meanwhile.
-bool suits_direct_walk(const PoolProblem& problem, const LaneShapes& shapes) {
-  constexpr double kPerLine = 0.68;
-  constexpr double kPerTap = 0.7;
-  constexpr double kPerThread = 20;
-  // However few the threads, each waits this long for a tap.
-  constexpr double kWait = 0.15e6;
-  // What a tile's passes add to the time of its bytes.
-  constexpr double kTileDelay = 2e6;
-  constexpr double kMostTileDelay = 14e6;
-  // The lines of more taps leave the cache before their neighbours are read.
-  constexpr int64_t kMostTaps = 48;
-  if (problem.tap_count() > kMostTaps) return false;
-  const double moved = moved_bytes(problem);
-  const auto taps = static_cast<double>(problem.tap_count());
-  const double windows = static_cast<double>(problem.output_count()) * shapes.waste;
-  const double per_window = greater(taps * kPerLine * lines_per_load(shapes),
-                                    taps * kPerTap + kPerThread / shapes.form.lanes);
-  const double slowdown =
-      0.95 + 0.8 / shapes.bytes + 0.04 * static_cast<double>(sum_of_sides(problem));
-  const double in_tiles = moved * slowdown + lesser(kTileDelay + moved, kMostTileDelay);
-  return greater(windows * per_window, moved) + taps * kWait < in_tiles;
-}
-
-bool suits_tile_walk(const PoolProblem& problem, const LaneShapes& shapes) {
-  constexpr double kLeastOverlap = 1.4;
-  constexpr double kMostWaste = 2;
-  // The wide kernel shares larger windows among threads, where they are disjoint or adapt.
-  constexpr int64_t kMostTaps = 256;
-  const bool has_small_windows = problem.output_plane() > 1 && problem.tap_count() <= kMostTaps;
-  if (problem.adaptive()) return has_small_windows && shapes.waste < kMostWaste;
-  return has_small_windows || is_dilated(problem) || overlap_of(problem) >= kLeastOverlap;
+WalkPlan plan_walk(const PoolProblem& problem, const LaneJob& job, const DeviceLimits& limits) {
+  // As a multiple of the memory's time, after a wait.
+  constexpr double kUnbeaten = 1.3;
+  constexpr double kWaitForDirect = 1000;
+  const double memory = memory_cycles(problem, limits);
+  double least = may_go_in_pieces(problem, job) ? pieces_cycles(problem, job, limits) : INFINITY;
+  WalkPlan best;
+  const auto consider = [&](const auto& plan) {
+    if (!plan || plan->cycles >= least) return;
+    least = plan->cycles;
+    best = *plan;
+  };
+  if (job.walk != WalkKind::kSlide) consider(plan_direct(problem, job, limits));
+  if (job.walk != WalkKind::kDirect && least > kUnbeaten * memory + kWaitForDirect &&
+      suits_slide(problem))
+    consider(plan_slide(problem, job, limits));
+  return best;
 }
 
 bool suits_lanes(const PoolProblem& problem) {
-  if (problem.reduction == Reduction::kLp && problem.p != 1 && problem.p != 2) return false;
+  // Other powers would often leave their range.
+  constexpr double kGreatestPower = 8;
+  if (problem.reduction == Reduction::kLp && (problem.p < 1 || problem.p > kGreatestPower))
+    return false;
   // Only a float32 result would show the drift, and no other traversal takes a dilation.
   const bool may_drift =
       is_dilated(problem) ? problem.dtype == PYOPS_FLOAT32 : contains(kFloats, problem.dtype);

@@ -1,11 +1,15 @@
-// Which walk, if either, suits a forward problem.
 #pragma once
 
-#include "cuda/pool/lanes/shapes.h"
+#include <variant>
+
+#include "cuda/pool/lanes/direct.h"
+#include "cuda/pool/lanes/slide.h"
 
 namespace pyops::cuda {
 
-bool suits_direct_walk(const PoolProblem& problem, const LaneShapes& shapes);
-bool suits_tile_walk(const PoolProblem& problem, const LaneShapes& shapes);
+// Neither if other traversals are faster, or none fits.
+using WalkPlan = std::variant<std::monostate, DirectPlan, SlidePlan>;
+
+WalkPlan plan_walk(const PoolProblem& problem, const LaneJob& job, const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

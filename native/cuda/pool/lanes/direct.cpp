@@ -1,12 +1,33 @@
 #include "cuda/pool/lanes/direct.h"
 
-#include "cuda/pool/lanes/choice.h"
+#include <cmath>
+
+#include "cuda/pool/lanes/costs.h"
 
 namespace pyops::cuda {
 namespace {
 
 constexpr int kThreads = 128;
-constexpr double kChannelHandicap = 1.1;
+
+// On the axis where the fewest lanes repeat the work of others.
+LaneShapes with_best_lanes(LaneShapes shapes) {
+  constexpr std::array<double, kBoxAxes> kHandicaps{1, 1.05, 1.05, 1.05, 1.1};
+  const Strides strides = dense_strides(shapes.target);
+  LaneShapes best = shapes;
+  double least = INFINITY;
+  for (int b = 0; b < kBoxAxes; ++b) {
+    if (!shapes.put_lanes_along(b)) continue;
+    if (shapes.has_vectors()) return shapes;
+    // A lane's runs must be long enough for a warp.
+    const double run =
+        static_cast<double>(strides[b]) * shapes.target[b] * shapes.bytes / shapes.form.lanes;
+    shapes.waste *= 1 + kSectorBytes / run;
+    if (shapes.waste * kHandicaps[b] >= least) continue;
+    least = shapes.waste * kHandicaps[b];
+    best = shapes;
+  }
+  return best;
+}
 
 // False if the lanes are too far apart, or too many.
 bool plan_threads(const LaneShapes& shapes, DirectPlan& plan) {
@@ -38,13 +59,12 @@ bool plan_addresses(const LaneShapes& shapes, DirectPlan& plan) {
     plan.source_pitch[b] = static_cast<uint32_t>(plan.source_stride[b]);
     plan.target_pitch[b] = static_cast<uint32_t>(plan.target_stride[b]);
   }
-  const Extent box = shapes.box_of({1, 1, 1, 1, 1});
   int64_t span = 0;
   for (int digit = 0; digit < kSpatialAxes; ++digit) {
     const int a = axis_at(shapes.order, digit);
     const SmallAxis& axis = plan.rules[a].axis;
     const int64_t pitch = plan.source_stride[a + 1] * shapes.bytes;
-    span += (box[a + 1] - 1) * pitch;
+    span += (shapes.items_of(a + 1, 1) - 1) * pitch;
     plan.tap_pitch[digit] = static_cast<uint32_t>(pitch) * axis.dilation;
     plan.tap_codes[digit] = plan.index.per_tap[a];
     plan.taps[a] = {axis.start(0), axis.stride, axis.kernel, axis.input};
@@ -54,13 +74,15 @@ bool plan_addresses(const LaneShapes& shapes, DirectPlan& plan) {
 
 }  // namespace
 
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job) {
+std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
+                                      const DeviceLimits& limits) {
   const std::optional<SmallProblem> small = narrowed_for_lanes(problem);
   if (!small) return std::nullopt;
-  const LaneShapes shapes(problem, *small, job, kChannelHandicap);
-  if (!suits_direct_walk(problem, shapes)) return std::nullopt;
+  const LaneShapes shapes = with_best_lanes({problem, *small, job});
+  const double cycles = direct_cycles(problem, shapes, limits);
+  if (std::isinf(cycles)) return std::nullopt;
   DirectPlan plan{};
-  static_cast<LanePlan&>(plan) = LanePlan(problem, shapes);
+  static_cast<LanePlan&>(plan) = LanePlan(problem, shapes, cycles);
   if (!plan_threads(shapes, plan) || !plan_addresses(shapes, plan)) return std::nullopt;
   return plan;
 }

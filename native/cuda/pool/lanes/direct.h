@@ -26,7 +26,8 @@ struct DirectPlan : LanePlan {
   std::array<Spans, kSpatialAxes> taps;  // of plain rules
 };
 
-// Nothing if other traversals are faster, or 32 bits are too few.
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job);
+// Nothing if the windows are too large, or 32 bits are too few.
+std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
+                                      const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

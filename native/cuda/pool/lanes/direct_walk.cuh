@@ -40,22 +40,23 @@ class DirectWalk {
   static __device__ __forceinline__ bool is_idle(const Plan& plan) {
     return thread() >= plan.thread_count;
   }
-  static __device__ __forceinline__ bool is_any(bool holds) { return holds; }
+  static __device__ __forceinline__ bool repeats_if_any(bool holds) { return holds; }
 
   [[nodiscard]] __device__ __forceinline__ Targets targets() const {
     return {position_of(window_, plan_.target_pitch), steps_ * plan_.step.target,
-            steps_ * plan_.step.index};
+            steps_ * plan_.step.index, plan_.adjoin};
   }
 
   template <class Write>
   __device__ __forceinline__ void reduce(const Reducer& reducer, const Write& write) const {
     States states = blank_states(reducer, first_code_);
-    merge_taps(reducer, states);
+    plan_.adjoin ? merge_taps<true>(reducer, states) : merge_taps<false>(reducer, states);
     write(0, 0, states);
   }
 
-  [[nodiscard]] __device__ __forceinline__ Extent window_of(int /*number*/) const {
-    return window_;
+  [[nodiscard]] __device__ __forceinline__ uint32_t start_of(int /*number*/) const {
+    return plan_.start_along(0, window_[1]) + plan_.start_along(1, window_[2]) +
+           plan_.start_along(2, window_[3]);
   }
 
   [[nodiscard]] __device__ __forceinline__ int terms_of(int /*number*/) const {
@@ -97,6 +98,11 @@ class DirectWalk {
     const auto [before_near, before_last] = plan_.skipped;
     const uint32_t steps = along < far_end ? settled(plan_.far_steps) : 1;
     steps_ = ((along >= begin) & (along < near_end)) ? steps : 0;
+    if (plan_.adjoin) {
+      steps_ = 1;
+      window_[kInnerAxis] *= Words::kLanes;
+      return;
+    }
     along += (along >= far_end) * before_near + (along >= near_end) * before_last;
 #pragma unroll
     for (int b = 0; b < kBoxAxes; ++b) window_[b] = b == plan_.lane_axis ? along : window_[b];
@@ -119,6 +125,7 @@ class DirectWalk {
     tap[0] += ends_slice;
   }
 
+  template <bool kAdjoin>
   __device__ __forceinline__ void merge_taps(const Reducer& reducer, States& states) const {
     // As many as there are registers for, so that their loads are under way together.
     constexpr int kAtOnce = Words::kLanes > 8 ? 2 : 4;
@@ -132,12 +139,13 @@ class DirectWalk {
 #pragma unroll
       for (int t = 0; t < kAtOnce; ++t, advance(tap)) {
         if (t > 0 && t >= left) break;
-        words[t].load(address_of(tap), lane_pitch);
+        words[t].load(address_of(tap), lane_pitch, kAdjoin);
         codes[t] = code_of(tap);
       }
 #pragma unroll
       for (int t = 0; t < kAtOnce; ++t) {
         if (t > 0 && t >= left) break;
+        words[t].unpack(kAdjoin);
         words[t].merge_into(states, reducer, codes[t]);
       }
     } while ((left -= kAtOnce) > 0);

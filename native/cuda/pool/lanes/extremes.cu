@@ -6,7 +6,7 @@ namespace pyops::cuda {
 namespace {
 
 template <class Reducer, class Walk>
-__device__ __forceinline__ void find_values_and_indices(const LanePlan& plan, const Walk& walk,
+__device__ __forceinline__ void find_values_and_indices(const LanePlan& plan, Walk& walk,
                                                         const Reducer& reducer,
                                                         const ForwardOperands& data) {
   using States = LaneStates<Reducer>;
@@ -24,17 +24,11 @@ __device__ __forceinline__ void find_values_and_indices(const LanePlan& plan, co
     for (int lane = 0; lane < kLanes; ++lane)
       found[lane] = Reducer::code(states.at[lane / Reducer::kPerWord], lane % Reducer::kPerWord);
     const auto store = [&]<class Index>(Index) {
-#pragma unroll
-      for (int lane = 0; lane < kLanes; ++lane)
-        *in_lane(reinterpret_cast<Index*>(first), pitch, lane) = static_cast<Index>(found[lane]);
+      store_lanes<Index>(first, pitch, targets.adjoin, found);
     };
     if (form.bytes == 1) return store(uint8_t{});
     if (form.bytes == 2) return store(uint16_t{});
-    const Extent window = walk.window_of(number);
-    uint32_t start = 0;
-#pragma unroll
-    for (int a = 0; a < kSpatialAxes; ++a)
-      start += plan.rules[a].start_of(window[a + 1]) * form.per_cell[a];
+    uint32_t start = walk.start_of(number);
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane, start += targets.index_pitch) {
       const uint32_t code = found[lane];
@@ -52,7 +46,7 @@ __global__ void __launch_bounds__(Walk::kResidentThreads)
   if (Walk::is_idle(plan)) return;
   Reducer reducer{};
   reducer.arguments.order = order;
-  const Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
+  Walk walk(plan, static_cast<const typename Reducer::Element*>(data.x));
   if constexpr (Reducer::kHasCodes) {
     find_values_and_indices(plan, walk, reducer, data);
   } else {
@@ -68,14 +62,18 @@ std::optional<Launch> prepare_extremes(const PoolProblem& problem, pyops_device 
                                        IndexOrder order) {
   const auto with = [&]<class Reducer>(Reducer) {
     return prepare_walk<Reducer>(select_in_lanes<Reducer, DirectWalk<Reducer>>,
-                                 select_in_lanes<Reducer, TileWalk<Reducer>>, order_of(problem),
-                                 problem, device, order);
+                                 select_in_lanes<Reducer, SlideWalk<Reducer>>, order_of(problem),
+                                 problem, device, {.order = order});
   };
   const bool has_index = problem.index_bytes > 0;
   if constexpr (kIsHalf<T>) {
     return has_index ? with(AnyOrderHalfArgMax<T, kLeast>{})
                      : with(HalfMax<T, typename HalfPairs<T>::Pair, kLeast>{});
   } else if constexpr (sizeof(T) <= 2) {
+    if constexpr (sizeof(T) == 1) {
+      if (has_index && problem.tap_count() <= BytePairArgMax::kMostTaps)
+        return with(BytePairArgMax{});
+    }
     return has_index ? with(KeyArgMax<T>{}) : with(PairMax<T>{});
   } else {
     return has_index ? with(AnyOrderArgMax<T, kLeast>{}) : with(Max<T, kLeast>{});

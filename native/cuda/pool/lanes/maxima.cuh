@@ -1,7 +1,7 @@
 // The maxima of lanes: see pool/reducers.cuh.
 //
-// The slowest axis goes first, so in later passes a tie may come in either order, and
-// `merge_by_codes` lets the lesser code win.
+// With a column-major index a tie may come in either order, so `merge_by_codes` lets the lesser
+// code win.
 #pragma once
 
 #include "cuda/pool/key_argmax.cuh"
@@ -27,10 +27,26 @@ struct PairMax : Maximum {
     return sizeof(T) == 1 ? __vminu2(state, arguments.order.largest * 0x10001U) : state;
   }
 
- private:
+ protected:
   [[nodiscard]] __device__ uint32_t flips() const {
     return static_cast<uint32_t>(arguments.order.flip) * 0x10001U;
   }
+};
+
+// KeyArgMax for two bytes, each in half a register.
+struct BytePairArgMax : PairMax<uint8_t> {
+  static constexpr bool kHasCodes = true;
+  static constexpr int kMostTaps = 256;
+
+  __device__ State lift(Word word, int code) const {
+    const uint32_t order = static_cast<uint32_t>(arguments.order.flip) << 8 | (0xffU - code);
+    return __vminu2(word, arguments.order.largest * 0x10001U) << 8 ^ order * 0x10001U;
+  }
+
+  static __device__ State merge_by_codes(State one, State other) { return merge(one, other); }
+  static __device__ State moved(State state, int codes) { return state - codes * 0x10001U; }
+  __device__ Word value(State state) const { return (state >> 8 & 0xff00ffU) ^ flips(); }
+  static __device__ int code(State state, int element) { return ~state >> 16 * element & 0xff; }
 };
 
 template <class T, bool kLeast>

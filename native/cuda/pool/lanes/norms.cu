@@ -1,100 +1,116 @@
-// L1 and L2 norms, in lanes.
+// Norms, in lanes. Powers are summed as plain numbers, and a window whose sum has left their range
+// is done again tap by tap.
 #include "cuda/pool/lanes/walks.cuh"
-#include "cuda/pool/norm_reducers.cuh"
+#include "cuda/pool/norms/plain_powers.cuh"
+#include "cuda/pool/norms/scaled.cuh"
 
 namespace pyops::cuda {
 namespace {
 
-// Squares are rounded up, so a sum is zero only if all its elements are.
+// In both reducers, a sum is zero only if all its elements are.
 template <class T>
-struct RoundedPowers : Summing<T, Sum<T>> {
+struct SizesOrSquares : Summing<T, Sum<T>> {
   using Real = Sum<T>;
-  static constexpr bool kIsDouble = std::is_same_v<T, double>;
-  // Whether a square can leave a Real's range.
-  static constexpr bool kHasRange = !std::is_same_v<T, __half>;
-  // A smaller sum may have lost digits in subnormal squares.
-  static constexpr Real kLeast = kIsDouble ? 0x1p-960 : 0x1p-96;
-  static constexpr Real kLargest = std::numeric_limits<Real>::max();
-  // Scales that bring sums from beyond those limits well within them.
-  static constexpr Real kShrink = kIsDouble ? 0x1p-600 : 0x1p-80;
-  static constexpr Real kGrow = kIsDouble ? 0x1p600 : 0x1p108;
+  static constexpr int kWorkToLift = 0;
+
+  explicit SizesOrSquares(double p) : squares_(p == 2) {}
 
   __device__ Real lift(T word, int /*code*/) const {
-    const Real size = std::fabs(static_cast<Real>(word)) * (kHasRange ? scale : 1);
-    const Real factor = squares ? size : 1;
-    if constexpr (kIsDouble) {
-      return __dmul_ru(size, factor);
+    const Real size = std::fabs(static_cast<Real>(word));
+    if constexpr (std::is_same_v<T, double>) {
+      return __dmul_ru(size, squares_ ? size : 1);
     } else {
-      return kHasRange ? __fmul_ru(size, factor) : size * factor;
+      return __fmul_ru(size, squares_ ? size : 1);
     }
   }
 
-  static __device__ bool is_spoiled(Real sum) {
-    return (sum > 0 && sum < kLeast) || sum > kLargest;
-  }
+  [[nodiscard]] __device__ bool can_spoil() const { return squares_ && !std::is_same_v<T, __half>; }
 
-  // Zero or infinite if the sum is spoiled.
-  static __device__ Real root_of(Real sum) {
-    if (kHasRange && sum < kLeast) return 0;
-    if constexpr (kIsDouble) {
+  [[nodiscard]] __device__ Real root_of(Real sum) const {
+    if (!squares_) return sum;
+    if constexpr (std::is_same_v<T, double>) {
       return std::sqrt(sum);
     } else {
       return LowPowers<float, float>{}.value(sum);
     }
   }
 
-  // `first`, unless it was spoiled in the way that this scale mends.
-  __device__ T rescued(T first, Real sum) const {
-    const auto known = static_cast<Real>(first);
-    const Real root = root_of(sum);
-    if (scale == kGrow) return known == 0 ? static_cast<T>(root * (1 / kGrow)) : first;
-    // Rounding up must not lift a norm past the largest number.
-    const Real most = kLargest * kShrink;
-    const bool is_rounding =
-        root > most && root <= most * (1 + 2 * std::numeric_limits<Real>::epsilon());
-    return known > kLargest ? static_cast<T>((is_rounding ? most : root) * (1 / kShrink)) : first;
-  }
-
-  bool squares;
-  Real scale = 1;
+ private:
+  bool squares_;
 };
 
-// If a sum of squares is spoiled, the walk goes twice more, with smaller and with larger elements.
+template <class T>
+struct HigherPowers : Summing<T, Sum<T>> {
+  using Real = Sum<T>;
+  static constexpr int kWorkToLift = 20;
+
+  explicit HigherPowers(double p) : raise_(p), lower_(1 / p) {}
+
+  __device__ Real lift(T word, int /*code*/) const {
+    const Real size = std::fabs(static_cast<Real>(word));
+    return raise_(size) + std::fmin(size, std::numeric_limits<Real>::min());
+  }
+
+  static __device__ bool can_spoil() { return true; }
+  [[nodiscard]] __device__ Real root_of(Real sum) const { return lower_(sum); }
+
+ private:
+  Exponent<Real> raise_;
+  Exponent<Real> lower_;
+};
+
+template <class Real>
+__device__ __forceinline__ bool is_spoiled(Real sum) {
+  return (sum > 0 && sum < kLeastSafe<Real>) || sum > std::numeric_limits<Real>::max() / 2;
+}
+
+template <class Reducer>
+struct NormArguments {
+  Reducer reducer;
+  SmallProblem problem;
+  double p;
+};
+
 template <class Reducer, class Walk>
 __global__ void __launch_bounds__(Walk::kResidentThreads)
-    norm_in_lanes(const __grid_constant__ typename Walk::Plan plan, const bool squares,
+    norm_in_lanes(const __grid_constant__ typename Walk::Plan plan,
+                  const __grid_constant__ NormArguments<Reducer> arguments,
                   const ForwardOperands data) {
   using T = typename Reducer::Element;
   if (Walk::is_idle(plan)) return;
-  Reducer reducer{{}, squares};
-  const Walk walk(plan, static_cast<const T*>(data.x));
+  const Reducer& reducer = arguments.reducer;
+  Walk walk(plan, static_cast<const T*>(data.x));
   const Results<Reducer> norms(walk.targets(), data.y);
-  bool is_spoiled = false;
-#pragma unroll 1
-  while (true) {
-    walk.reduce(reducer, [&](int /*number*/, uint32_t offset, const LaneStates<Reducer>& sums) {
-      if (!squares) return norms.store(offset, [&](int w) { return static_cast<T>(sums.at[w]); });
-      if (Reducer::kHasRange && reducer.scale != 1) {
-        return norms.store(
-            offset, [&](int w) { return reducer.rescued(norms.stored(offset, w), sums.at[w]); });
-      }
-      norms.store(offset, [&](int w) { return static_cast<T>(Reducer::root_of(sums.at[w])); });
+  walk.reduce(reducer, [&](int /*number*/, uint32_t offset, const LaneStates<Reducer>& sums) {
+    norms.store(offset, [&](int w) { return static_cast<T>(reducer.root_of(sums.at[w])); });
+    if (!reducer.can_spoil()) return;
+    uint32_t spoiled = 0;
 #pragma unroll
-      for (const auto sum : sums.at) is_spoiled |= Reducer::is_spoiled(sum);
-    });
-    if (!Reducer::kHasRange || reducer.scale == Reducer::kGrow || !Walk::is_any(is_spoiled)) return;
-    reducer.scale = reducer.scale == 1 ? Reducer::kShrink : Reducer::kGrow;
-  }
+    for (int w = 0; w < LaneStates<Reducer>::kWords; ++w) spoiled |= is_spoiled(sums.at[w]) << w;
+#pragma unroll 1
+    for (; spoiled != 0; spoiled &= spoiled - 1) {
+      T* norm = norms.address(offset, __ffs(static_cast<int>(spoiled)) - 1);
+      *norm = ScaledNorms<T>(arguments.problem, arguments.p, static_cast<const T*>(data.x))
+                  .norm_at(norm - static_cast<T*>(data.y));
+    }
+  });
 }
 
 }  // namespace
 
 std::optional<Launch> prepare_lane_norms(const PoolProblem& problem, pyops_device device) {
-  return visit_float(problem.dtype, [&]<class Stored>(Stored) {
-    using Reducer = RoundedPowers<Native<Stored>>;
+  const std::optional<SmallProblem> small = narrowed(problem);
+  if (!small) return std::nullopt;
+  const auto with = [&]<class Reducer>(Reducer reducer) {
     return prepare_walk<Reducer>(norm_in_lanes<Reducer, DirectWalk<Reducer>>,
-                                 norm_in_lanes<Reducer, TileWalk<Reducer>>, problem.p == 2, problem,
-                                 device);
+                                 norm_in_lanes<Reducer, SlideWalk<Reducer>>,
+                                 NormArguments<Reducer>{reducer, *small, problem.p}, problem,
+                                 device, {.work_to_lift = Reducer::kWorkToLift});
+  };
+  return visit_float(problem.dtype, [&]<class Stored>(Stored) {
+    using T = Native<Stored>;
+    return problem.p == 1 || problem.p == 2 ? with(SizesOrSquares<T>(problem.p))
+                                            : with(HigherPowers<T>(problem.p));
   });
 }
 

@@ -14,6 +14,17 @@ struct LanePitch {
   uint32_t index;   // in a plane index
 };
 
+inline constexpr int kMostLaneTaps = 1 << 14;
+
+// Divides in one instruction. Exact while dividend times divisor is within 2^28.
+struct CodeDivisor {
+  CodeDivisor() = default;
+  explicit CodeDivisor(int64_t divisor)
+      : multiplier(static_cast<uint32_t>(ceil_div(int64_t{1} << 32, divisor * kChunkBytes))) {}
+
+  uint32_t multiplier = 0;
+};
+
 // A code counts a window's taps, in the order of the index. Its first digit is the slowest.
 struct IndexForm {
   int bytes;
@@ -22,7 +33,7 @@ struct IndexForm {
   std::array<int, kSpatialAxes> per_tap;
   // A tap's distance from the first is the dot product of the steps and the whole slices, rows and
   // taps before it. They may wrap.
-  std::array<PlaceDivisor, 2> codes_after;
+  std::array<CodeDivisor, 2> codes_after;
   std::array<uint32_t, kSpatialAxes> step;
 };
 
@@ -42,22 +53,44 @@ struct alignas(kChunkBytes) Spans {
 
 struct LanePlan {
   LanePlan() = default;
-  LanePlan(const PoolProblem& problem, const LaneShapes& shapes);
+  LanePlan(const PoolProblem& problem, const LaneShapes& shapes, double cycles);
 
   // Of lanes this many results apart. Nothing if that is too far for 32 bits.
   [[nodiscard]] std::optional<LanePitch> pitch_of(const LaneShapes& shapes, int results) const;
 
+  [[nodiscard]] uint32_t index_pitch_of(int b, int64_t items) const {
+    return is_spatial(b) ? static_cast<uint32_t>(items) * index.per_cell[b - 1] : 0;
+  }
+
+  // What an axis adds to the plane index of a window's first tap. It wraps in the padding.
+  [[nodiscard]] PYOPS_HD uint32_t start_along(int a, int window) const {
+    return rules[a].start_of(window) * index.per_cell[a];
+  }
+
+  // Whether lanes could be neighbouring channels, which move as vectors from these addresses.
+  [[nodiscard]] bool can_adjoin(const void* source, const void* target, const void* indices) const;
+
+  double cycles = 0;  // see costs.h
   int threads = 0;
   int shared_bytes = 0;
   int64_t blocks = 0;
   Strides source_stride{};
   Strides target_stride{};
+  int vector_lanes = 0;   // 0 unless lanes lie along channels that they divide
+  int bytes = 0;          // of an element
+  bool adjoin = false;    // in this launch
   bool is_plain = false;  // every rule
   bool count_include_pad = false;
   int uniform_terms = 0;  // of every average, or 0 if they differ
   std::array<AxisRule, kSpatialAxes> rules{};
   IndexForm index{};
 };
+
+template <class Plan>
+Plan for_addresses(Plan plan, const void* source, const void* target, const void* indices) {
+  plan.adjoin = plan.can_adjoin(source, target, indices);
+  return plan;
+}
 
 // Nothing if a coordinate or a code would overflow.
 std::optional<SmallProblem> narrowed_for_lanes(const PoolProblem& problem);

@@ -5,9 +5,6 @@
 namespace pyops::cuda {
 namespace {
 
-// A PlaceDivisor is exact for this, over a tile and its halo.
-constexpr int kLongestShortStride = kMostPlaces / 4;
-
 Range<int> unpadded_windows(const SmallAxis& axis) {
   const int slack = axis.input + axis.pad_before - axis.extent();
   if (axis.adaptive || slack < 0) return {0, 0};
@@ -21,9 +18,8 @@ AxisRule::AxisRule(const SmallAxis& axis, bool spreads)
       by_dilation(axis.dilation),
       by_input(axis.input),
       by_step(axis.adaptive ? axis.output : axis.stride),
-      by_short_stride(axis.stride),
       tap_step(spreads ? axis.dilation / std::gcd(axis.dilation, axis.stride) : axis.dilation),
-      is_plain(!axis.adaptive && axis.dilation == 1 && axis.stride <= kLongestShortStride),
+      is_plain(!axis.adaptive && axis.dilation == 1),
       is_uniform(unpadded_windows(axis).begin == 0 && unpadded_windows(axis).end == axis.output),
       extent_(axis.extent()),
       by_period_(int64_t{tap_step} * axis.stride) {}

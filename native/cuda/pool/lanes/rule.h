@@ -1,7 +1,7 @@
 // Which cells a window takes along one axis, and which windows take a cell, without a division.
 #pragma once
 
-#include "cuda/pool/lanes/places.h"
+#include "cuda/box.h"
 #include "cuda/tiling.h"
 
 namespace pyops::cuda {
@@ -18,9 +18,8 @@ struct AxisRule {
   FastDivisor by_dilation;
   FastDivisor by_input;
   FastDivisor by_step;  // the stride; or, if the windows adapt, their count
-  PlaceDivisor by_short_stride;
   int tap_step;
-  bool is_plain;    // neither adaptive nor dilated, and of a short stride
+  bool is_plain;    // neither adaptive nor dilated
   bool is_uniform;  // every window has `kernel` cells
 
   AxisRule() = default;

@@ -1,4 +1,4 @@
-// A problem's shapes, the axis that its lanes lie along, and the shapes of a tile on its way.
+// A problem's shapes, and the axis that its lanes lie along.
 #pragma once
 
 #include "common/index_order.h"
@@ -6,34 +6,51 @@
 
 namespace pyops::cuda {
 
+inline constexpr int kWarp = 32;
+
 // What a kernel keeps in a place.
 struct LaneForm {
   int lanes;
   int bytes;
+  int threads;  // of a slide, on a multiprocessor
 };
 
+enum class WalkKind : uint8_t { kAny, kDirect, kSlide };
+
 struct LaneJob {
-  LaneForm form;
+  LaneForm form{};
   bool spreads = false;  // the results are cells, as of the average's gradient
   IndexOrder order = IndexOrder::kRowMajor;
+  int work_to_lift = 0;  // an element, beyond the usual: see costs.cpp
+  bool is_misaligned = false;
+  WalkKind walk = WalkKind::kAny;
 };
 
 constexpr bool is_spatial(int b) { return b != kOuterAxis && b != kInnerAxis; }
 
 // Axes are numbered as in a box.
 struct LaneShapes : LaneJob {
-  LaneShapes(const PoolProblem& problem, SmallProblem small, const LaneJob& job,
-             double channel_handicap);
+  LaneShapes(const PoolProblem& problem, const SmallProblem& small, const LaneJob& job);
+
+  // False if they would be too far apart.
+  bool put_lanes_along(int b);
+
+  [[nodiscard]] bool has_vectors() const {
+    return !is_misaligned && lane_axis == kInnerAxis && target[kInnerAxis] % form.lanes == 0;
+  }
 
   [[nodiscard]] const SmallAxis& axis_at(int b) const { return rules[b - 1].axis; }
   // The source's steps for one of the target's, or the other way round if it spreads.
   [[nodiscard]] int stride_at(int b) const { return is_spatial(b) ? axis_at(b).stride : 1; }
-  // The most that a tile reads.
-  [[nodiscard]] Extent box_of(Extent tile) const;
-  // What all lanes read.
-  [[nodiscard]] Extent boxes_of(Extent tile) const;
-  // Of each pass's results. Zeros for a pass that is left out.
-  [[nodiscard]] std::array<Extent, kSpatialAxes> results_of(const Extent& tile) const;
+  // Between the first items of two results that are alike.
+  [[nodiscard]] int64_t items_between(int b, int results) const {
+    return spreads ? results / stride_at(b) : int64_t{results} * stride_at(b);
+  }
+  // The most items of the source that this many neighbouring results span, and the reverse.
+  [[nodiscard]] int items_of(int b, int results) const;
+  [[nodiscard]] int results_within(int b, int items) const;
+  // The most items that one result takes.
+  [[nodiscard]] int taps_along(int b) const;
 
   int bytes;  // of an element
   Extent source;
@@ -42,17 +59,6 @@ struct LaneShapes : LaneJob {
   int lane_axis = kInnerAxis;
   Range<int> grouped{0, 0};  // the results along that axis that lanes share out
   double waste = 1;          // the lanes' work over the results'
-
- private:
-  void choose_lane_axis(double channel_handicap);
 };
-
-struct ChosenTile {
-  Extent tile;
-  int threads;
-};
-
-// Nothing if none fits in shared memory.
-std::optional<ChosenTile> choose_tile(const LaneShapes& shapes, const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

@@ -2,14 +2,19 @@
 //
 // Unless its thread `is_idle`, a Walk is made from its Plan and x. `reduce` calls
 // `write(number, offset, states)` for each of the thread's results, where the offset counts from
-// `targets()`, and the number gives the first lane's `window_of` and an average's `terms_of`.
-// `is_any` polls the threads that must call `reduce` together.
+// `targets()`. The number gives an average's `terms_of`, and `start_of`, which is the plane index
+// of the first lane's first tap.
+// `repeats_if_any` polls the threads that must call `reduce` again together.
 #pragma once
 
+#include <memory>
+
 #include "cuda/pool/columns/writers.cuh"
+#include "cuda/pool/lanes/choice.h"
+#include "cuda/pool/lanes/deferred.h"
 #include "cuda/pool/lanes/direct_walk.cuh"
 #include "cuda/pool/lanes/lanes.h"
-#include "cuda/pool/lanes/tile_walk.cuh"
+#include "cuda/pool/lanes/slide_walk.cuh"
 
 namespace pyops::cuda {
 
@@ -18,21 +23,34 @@ using WalkKernel = void (*)(Plan, Arguments, ForwardOperands);
 
 template <class Reducer, class Arguments>
 std::optional<Launch> prepare_walk(WalkKernel<DirectPlan, Arguments> direct,
-                                   WalkKernel<AxiswiseTiling, Arguments> in_tiles,
+                                   WalkKernel<SlidePlan, Arguments> sliding,
                                    const Arguments& arguments, const PoolProblem& problem,
-                                   pyops_device device, IndexOrder order = IndexOrder::kRowMajor) {
-  const auto launch_of = [&](auto kernel, const auto& plan) {
+                                   pyops_device device, LaneJob job = {}) {
+  const auto launch_of = [&](auto kernel, const auto& plan, WalkKind kind) {
     allow_shared_bytes(kernel, plan.shared_bytes, device);
-    return Launch{[plan, kernel, arguments](const Call& call) {
-      launch(kernel, {plan.blocks, plan.threads, plan.shared_bytes}, call.stream, plan, arguments,
-             ForwardOperands{call.data[0], call.data[1],
-                             plan.index.bytes > 0 ? call.data[2] : nullptr});
+    std::shared_ptr<DeferredLaunch> misaligned;
+    if (plan.vector_lanes > 0) {
+      job.is_misaligned = true;
+      // Each walk adds in an order of its own.
+      if (!problem.selects() && contains(kFloats, problem.dtype)) job.walk = kind;
+      misaligned = std::make_shared<DeferredLaunch>(
+          [=] { return prepare_walk<Reducer>(direct, sliding, arguments, problem, device, job); });
+    }
+    return Launch{[plan, kernel, arguments, misaligned](const Call& call) {
+      const ForwardOperands data{call.data[0], call.data[1],
+                                 plan.index.bytes > 0 ? call.data[2] : nullptr};
+      const auto fitted = for_addresses(plan, data.x, data.y, data.index);
+      if (misaligned && !fitted.adjoin && misaligned->run(call)) return;
+      launch(kernel, {plan.blocks, plan.threads, plan.shared_bytes}, call.stream, fitted, arguments,
+             data);
     }};
   };
-  const LaneJob job{.form = LaneStates<Reducer>::kForm, .order = order};
-  if (const auto plan = plan_direct(problem, job)) return launch_of(direct, *plan);
-  if (const auto plan = tile_axiswise(problem, job, limits_of(device)))
-    return launch_of(in_tiles, *plan);
+  job.form = LaneStates<Reducer>::kForm;
+  const WalkPlan walk = plan_walk(problem, job, limits_of(device));
+  if (const auto* plan = std::get_if<DirectPlan>(&walk))
+    return launch_of(direct, *plan, WalkKind::kDirect);
+  if (const auto* plan = std::get_if<SlidePlan>(&walk))
+    return launch_of(sliding, *plan, WalkKind::kSlide);
   return std::nullopt;
 }
 

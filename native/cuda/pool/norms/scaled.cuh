@@ -1,5 +1,5 @@
-// The Lp gradient tap by tap, with scaled powers that can't leave their range. It is slow, and
-// replaces results of plain powers that aren't finite.
+// Lp norms and their gradient tap by tap, with scaled powers that can't leave their range. They are
+// slow, and replace the results of plain powers that have left theirs.
 #pragma once
 
 #include "cuda/pool/norm_reducers.cuh"
@@ -9,27 +9,65 @@ namespace pyops::cuda {
 
 // Places are coordinates along all five axes.
 template <class T>
-class ScaledGradient {
+class ScaledNorms {
+ public:
+  __device__ ScaledNorms(const SmallProblem& problem, double p, const T* x)
+      : problem_(problem), norm_{{{.order = {}, .p = p}}}, x_(x) {}
+
+  [[nodiscard]] __device__ T norm_at(int64_t position) const {
+    Extent window;
+#pragma unroll
+    for (int b = kInnerAxis; b > kOuterAxis; --b) {
+      const int size = b == kInnerAxis ? problem_.inner : problem_.axis[b - 1].output;
+      window[b] = static_cast<int>(position % size);
+      position /= size;
+    }
+    window[kOuterAxis] = static_cast<int>(position);
+    return norm_.value(sum_of(window, window));
+  }
+
+ protected:
+  // Over the taps from this axis on. Each axis has a sum of its own, so that none drifts.
+  template <int kAxis = 0>
+  [[nodiscard]] __device__ auto sum_of(const Extent& window, Extent cell) const {
+    if constexpr (kAxis == kSpatialAxes) {
+      return norm_.lift(x_[position_in(&SmallAxis::input, cell)], 0);
+    } else {
+      const SmallAxis& axis = problem_.axis[kAxis];
+      const Range<int> taps = axis.taps(window[kAxis + 1]);
+      typename Powers<T>::State sum{};
+#pragma unroll 1
+      for (int tap = taps.begin; tap < taps.end; ++tap) {
+        cell[kAxis + 1] = axis.start(window[kAxis + 1]) + tap * axis.dilation;
+        sum = sum + sum_of<kAxis + 1>(window, cell);
+      }
+      return sum;
+    }
+  }
+
+  [[nodiscard]] __device__ int64_t position_in(int SmallAxis::* size, const Extent& place) const {
+    int64_t position = place[kOuterAxis];
+#pragma unroll
+    for (int a = 0; a < kSpatialAxes; ++a)
+      position = position * (problem_.axis[a].*size) + place[a + 1];
+    return position * problem_.inner + place[kInnerAxis];
+  }
+
+  const SmallProblem& problem_;
+  Powers<T> norm_;
+  const T* x_;
+};
+
+template <class T>
+class ScaledGradient : ScaledNorms<T> {
  public:
   using Real = Sum<T>;
 
   __device__ ScaledGradient(const SmallProblem& problem, double p, const T* x, const T* dy)
-      : problem_(problem), norm_{{{.order = {}, .p = p}}}, x_(x), dy_(dy) {}
+      : ScaledNorms<T>(problem, p, x), dy_(dy) {}
 
   [[nodiscard]] __device__ Slope<Real> slope_of(const Extent& window) const {
-    Ranges taps;
-#pragma unroll
-    for (int a = 0; a < kSpatialAxes; ++a) taps[a] = problem_.axis[a].taps(window[a + 1]);
-    typename Powers<T>::State sum{};
-    for_each_in(window, taps, [&](Extent cell) {
-#pragma unroll
-      for (int a = 0; a < kSpatialAxes; ++a) {
-        const SmallAxis& axis = problem_.axis[a];
-        cell[a + 1] = axis.start(window[a + 1]) + cell[a + 1] * axis.dilation;
-      }
-      sum = sum + norm_.lift(x_[position_in(&SmallAxis::input, cell)], 0);
-    });
-    return norm_.slope(sum, dy_[position_in(&SmallAxis::output, window)]);
+    return norm_.slope(this->sum_of(window, window), dy_[position_in(&SmallAxis::output, window)]);
   }
 
   // `slope_at(window)` gives a window's slope.
@@ -55,6 +93,8 @@ class ScaledGradient {
   }
 
  private:
+  using ScaledNorms<T>::norm_, ScaledNorms<T>::position_in, ScaledNorms<T>::problem_,
+      ScaledNorms<T>::x_;
   using Ranges = std::array<Range<int>, kSpatialAxes>;
 
   // Calls `visit` with `place` moved to each point of the ranges.
@@ -71,17 +111,6 @@ class ScaledGradient {
     }
   }
 
-  [[nodiscard]] __device__ int64_t position_in(int SmallAxis::* size, const Extent& place) const {
-    int64_t position = place[kOuterAxis];
-#pragma unroll
-    for (int a = 0; a < kSpatialAxes; ++a)
-      position = position * (problem_.axis[a].*size) + place[a + 1];
-    return position * problem_.inner + place[kInnerAxis];
-  }
-
-  const SmallProblem& problem_;
-  Powers<T> norm_;
-  const T* x_;
   const T* dy_;
 };
 
