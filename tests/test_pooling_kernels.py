@@ -1,6 +1,7 @@
 """Every pooling kernel, forced in turn, against the NumPy reference."""
 
 import functools
+import itertools
 from dataclasses import replace
 
 import ml_dtypes
@@ -8,7 +9,7 @@ import numpy as np
 import pytest
 
 import pyops
-from tests.support.backends import CPU, Layout
+from tests.support.backends import CPU, Layout, fortran_order
 from tests.support.pooling_geometries import MULTI_TILE, random_geometry
 from tests.support.pooling_problems import (
     DTYPES,
@@ -101,6 +102,17 @@ def test_uneven_adaptive_windows_over_many_tiles(kernel):
             for dtype in (np.float32, np.float16)
         ]
     )
+
+
+@pytest.mark.parametrize("function", FUNCTIONS)
+def test_axes_that_no_window_spans(backend, function):
+    rng = np.random.default_rng([12, FUNCTIONS.index(function)])
+    for *spans, order in itertools.product(*[(False, True)] * 3, (None, fortran_order(5))):
+        usual = pick(rng, ((2, 2, 0), (3, 1, 1), (3, 2, 1)))
+        window = Window(*zip(*(usual if each else (1, 1, 0) for each in spans), strict=True))
+        pooling = Pooling((3, 6, 7, 8, 9), window, pick(rng, (False, True)))
+        problem = pooling_problem(function, pooling, pick(rng, DTYPES[function]), rng)
+        problem.laid_out(order=order).run(backend)
 
 
 def _stray_index_problem(pooling, dtype, share, rng):
@@ -254,6 +266,7 @@ def test_norms_whose_powers_leave_the_range_of_float64(kernel):
         for dtype, p, digits in (
             (np.float64, 2, 300),
             (np.float32, 2, 37),
+            (np.float64, 3, 300),
             (np.float32, 6, 37),
             (np.float32, 20, 37),
             (np.float32, 20, 3),
@@ -274,7 +287,9 @@ def test_norms_of_the_largest_and_the_smallest_number(kernel):
             limits = ml_dtypes.finfo(dtype)
             x = np.zeros(pooling.input_shape, dtype)
             x[:, 1, 1], x[:, 10, 11] = limits.max, limits.smallest_subnormal
-            problems.append(Problem("lp_pool", (x,), pooling.keywords(), (pooling.lp_norm(x, 2),)))
+            for p in (2, 1.5):
+                keywords = {**pooling.keywords(), "p": p}
+                problems.append(Problem("lp_pool", (x,), keywords, (pooling.lp_norm(x, p),)))
     kernel.check_all(problems)
 
 

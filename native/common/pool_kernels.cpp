@@ -3,6 +3,7 @@
 #include <array>
 
 #include "common/dtype.h"
+#include "common/idle_axes.h"
 
 namespace pyops {
 
@@ -55,7 +56,8 @@ PreparePool limited_to(PoolAbilities abilities, const PreparePool& prepare) {
         (abilities & kIntegerAverages) == 0) {
       return Refusal{"it averages only floats"};
     }
-    return prepare(problem, device);
+    // The CPU's tiles gain nothing from fewer axes.
+    return prepare(device == PYOPS_CPU ? problem : without_idle_axes(problem), device);
   };
 }
 
