@@ -5,6 +5,7 @@
 #include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/retrace/slices.h"
+#include "cuda/pool/stacks/stacks.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
 
@@ -115,21 +116,33 @@ Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device)
   return prepare_placed_gradient(problem, device);
 }
 
-bool can_gather_from_taps(PoolProblem problem, pyops_device device) {
+// Argmax and then a gather from its taps, if that takes these windows.
+std::optional<Prepared> prepare_gather_from_input(PoolProblem problem, pyops_device device) {
   problem.index_bytes = problem.compact_index_bytes();
   const std::optional<SmallProblem> small = narrowed(problem);
-  return small && prepare_gather(problem, *small, limits_of(device));
+  if (!small || !problem.compact()) return std::nullopt;
+  const std::optional<Launch> gather = prepare_gather(problem, *small, limits_of(device));
+  if (!gather) return std::nullopt;
+  const auto planned = [&](const PoolProblem&, pyops_device) -> Prepared { return *gather; };
+  return find_maxima_then_scatter({.forward = prepare_tiled_forward, .scatter = planned}, problem,
+                                  device);
 }
 
 Prepared prepare_fused_gradient(const PoolProblem& problem, pyops_device device) {
-  const int64_t most_searched_taps = count_phases(problem) > 1 ? 18 : 32;
   Prepared retrace = prepare_retrace(problem, device);
   if (std::holds_alternative<Launch>(retrace)) return retrace;
-  if (std::optional<Launch> launch = prepare_slice_retrace(problem, device))
+  const std::optional<SliceTiling> slices = SliceTiling::of(problem, limits_of(device));
+  if (!slices) {
+    if (auto gathered = prepare_gather_from_input(problem, device)) return *std::move(gathered);
+  }
+  const bool searches = problem.tap_count() <= (count_phases(problem) > 1 ? 18 : 32);
+  const double rival =
+      slices ? slices->microseconds : microseconds_without_stacks(problem, searches, device);
+  if (auto launch = prepare_stacks(problem, IndexOrder::kRowMajor, rival, device))
     return *std::move(launch);
-  if (problem.tap_count() > most_searched_taps || can_gather_from_taps(problem, device))
-    return Refusal{"argmax and a gradient from its index are faster"};
-  return prepare_searched_gradient(problem, device);
+  if (slices) return prepare_slice_retrace(*slices, problem.dtype, device);
+  if (searches) return prepare_searched_gradient(problem, device);
+  return Refusal{"argmax and a gradient from its index are faster"};
 }
 
 }  // namespace

@@ -4,6 +4,7 @@
 #include "cuda/pool/fortran/fortran.h"
 #include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/place/place.h"
+#include "cuda/pool/stacks/stacks.h"
 #include "cuda/pool/wide.h"
 #include "cuda/tiling.h"
 
@@ -63,6 +64,13 @@ PreparePool placing(PlaceJob job) {
   };
 }
 
+Prepared prepare_fused_gradient(const PoolProblem& problem, pyops_device device) {
+  const double rival = microseconds_without_stacks(problem, /*searches=*/false, device);
+  if (auto launch = prepare_stacks(problem, IndexOrder::kColumnMajor, rival, device))
+    return *std::move(launch);
+  return Refusal{"argmax and a gradient from its index are faster"};
+}
+
 }  // namespace
 
 void add_fortran_pooling_kernels(KernelList& list, const KernelList& row_major) {
@@ -70,6 +78,7 @@ void add_fortran_pooling_kernels(KernelList& list, const KernelList& row_major) 
   add_pool_kernels(list, kFortranVariant,
                    {.forward = std::bind_front(prepare_finding, argmax),
                     .scatter = placing(PlaceJob::kAdd),
+                    .gradient_from_input = prepare_fused_gradient,
                     .unpool = placing(PlaceJob::kUnpool),
                     .unpool_gradient = placing(PlaceJob::kUnpoolGradient),
                     .take = placing(PlaceJob::kTake),

@@ -56,15 +56,19 @@ Extent cut_slice(const Extent& slice, int bytes, int most_cells) {
   return best;
 }
 
+// One after another, on the whole GPU.
+double steps_of(int slices, int length, double waves_per_strip) {
+  constexpr int kStepsToStart = 8;
+  return (waves_per_strip * ceil_div(slices, length) + 0.5) * (length + kStepsToStart);
+}
+
 // Long strips repeat few slices, and short ones fill the GPU.
 int strip_length(int slices, double waves_per_strip) {
-  constexpr int kStepsToStart = 8;
   int best = slices;
   double least = INFINITY;
   for (int64_t strips = 1; strips <= slices; strips += ceil_div<int64_t>(strips, 4)) {
     const auto length = static_cast<int>(ceil_div<int64_t>(slices, strips));
-    const double waves = waves_per_strip * ceil_div(slices, length);
-    if (const double steps = (waves + 0.5) * (length + kStepsToStart); steps < least) {
+    if (const double steps = steps_of(slices, length, waves_per_strip); steps < least) {
       least = steps;
       best = length;
     }
@@ -78,8 +82,8 @@ std::optional<SliceTiling> SliceTiling::of(const PoolProblem& problem, const Dev
   constexpr double kMostOverwork = 2;
   std::optional<SmallProblem> small = narrowed(problem);
   const int bytes = bytes_of(problem.dtype);
-  // Padding needs a key below those of all cells.
-  if (!small || problem.adaptive() || (bytes > 2 && problem.dtype != PYOPS_FLOAT32) ||
+  // Padding needs a key below those of all cells. Stacks are faster on bytes.
+  if (!small || problem.adaptive() || (bytes != 2 && problem.dtype != PYOPS_FLOAT32) ||
       !has_small_slices(problem))
     return std::nullopt;
   auto& [march, rows, taps] = small->axis;
@@ -118,8 +122,10 @@ std::optional<SliceTiling> SliceTiling::of(const PoolProblem& problem, const Dev
     tiling.shared_bytes += (2 * cells + pitch) * kMessageBytes;
   }
   const int resident = limits.multiprocessors * (kResidentCells / cells);
-  tile[kMarch] =
-      strip_length(march.input, static_cast<double>(TileGrid(slice, tile).count()) / resident);
+  const double waves_per_strip = static_cast<double>(TileGrid(slice, tile).count()) / resident;
+  tile[kMarch] = strip_length(march.input, waves_per_strip);
+  tiling.microseconds =
+      2 + steps_of(march.input, tile[kMarch], waves_per_strip) * (tiling.has_rows ? 1.33 : 1.05);
   tiling.grid = TileGrid(tiling.input, tile);
   if (tiling.grid.count() > INT32_MAX) return std::nullopt;
   return tiling;

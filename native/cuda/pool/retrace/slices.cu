@@ -278,18 +278,15 @@ using SliceKernel = void (*)(SliceTiling, const void*, const void*, void*);
 
 }  // namespace
 
-std::optional<Launch> prepare_slice_retrace(const PoolProblem& problem, pyops_device device) {
-  const std::optional<SliceTiling> tiling = SliceTiling::of(problem, limits_of(device));
-  if (!tiling) return std::nullopt;
-  const SliceKernel kernel =
-      visit_summable(problem.dtype, [&]<class Stored>(Stored) -> SliceKernel {
-        using T = Native<Stored>;
-        if constexpr (sizeof(T) <= 2 || std::is_same_v<T, float>)
-          return tiling->has_rows ? retrace_slices<T, true> : retrace_slices<T, false>;
-        return nullptr;
-      });
-  allow_shared_bytes(kernel, tiling->shared_bytes, device);
-  return Launch{[kernel, tiling = *tiling](const Call& call) {
+Launch prepare_slice_retrace(const SliceTiling& tiling, pyops_dtype dtype, pyops_device device) {
+  const SliceKernel kernel = visit_summable(dtype, [&]<class Stored>(Stored) -> SliceKernel {
+    using T = Native<Stored>;
+    if constexpr (sizeof(T) == 2 || std::is_same_v<T, float>)
+      return tiling.has_rows ? retrace_slices<T, true> : retrace_slices<T, false>;
+    return nullptr;
+  });
+  allow_shared_bytes(kernel, tiling.shared_bytes, device);
+  return Launch{[kernel, tiling](const Call& call) {
     launch(kernel, {tiling.grid.count(), tiling.threads, tiling.shared_bytes}, call.stream, tiling,
            call.data[0], call.data[1], call.data[2]);
   }};

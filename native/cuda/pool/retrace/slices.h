@@ -38,8 +38,9 @@ struct SliceTiling {
   bool is_signed = false;
   int threads = 0;
   int shared_bytes = 0;
+  double microseconds = 0;  // about, on an H100
 };
 
-std::optional<Launch> prepare_slice_retrace(const PoolProblem& problem, pyops_device device);
+Launch prepare_slice_retrace(const SliceTiling& tiling, pyops_dtype dtype, pyops_device device);
 
 }  // namespace pyops::cuda
