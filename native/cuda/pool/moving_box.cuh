@@ -1,6 +1,7 @@
 // A block's copies of a moving box between its array and shared memory.
 #pragma once
 
+#include "cuda/edge_chunk.cuh"
 #include "cuda/pool/moving_box.h"
 #include "cuda/pool/reducers.cuh"
 
@@ -94,16 +95,8 @@ __device__ __forceinline__ T* start_load(const MovingBox& box, int64_t first, co
       return;
     }
 #pragma unroll 1
-    for (; left > 0; left -= step, position += step, to += step) {
-      if (position >= 0 && position + kChunk <= box.array_elements) {
-        start_chunk_copy(to, array + position);
-      } else if (position + kChunk > 0 && position < box.array_elements) {
-#pragma unroll 1
-        for (int e = 0; e < kChunk; ++e) {
-          if (position + e >= 0 && position + e < box.array_elements) to[e] = array[position + e];
-        }
-      }
-    }
+    for (; left > 0; left -= step, position += step, to += step)
+      start_edge_chunk_copy(to, array, position, box.array_elements);
   });
   return shared_at<T>(box.room) + placed;
 }
