@@ -18,7 +18,7 @@ struct BasicBox {
   // In bytes. Windows that name no cell of the box get a spare one, which saves a branch.
   [[nodiscard]] __device__ __forceinline__ int address_of(bool is_ours, uint32_t place) const {
     const uint32_t own = (skew + place) * uint32_t{sizeof(Held)};
-    return settled<int>(is_ours ? own : plan.spares_offset + threadIdx.x * uint32_t{sizeof(Held)});
+    return settled<int>(is_ours ? own : plan.parts.spares + threadIdx.x * uint32_t{sizeof(Held)});
   }
 
   // Calls `put(n, cell, value)` for each window.
@@ -55,11 +55,20 @@ struct DisjointBox : BasicBox<T, T, Clash::kImpossible> {
   }
 };
 
-// NOLINTNEXTLINE(google-runtime-int): the type of CUDA's atomics
-using LongAtomic = unsigned long long;
-
 template <class T>
-using AtomicSum = std::conditional_t<sizeof(T) == 8, LongAtomic, uint32_t>;
+using AtomicSum = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+
+__device__ __forceinline__ void add_to_shared(uint32_t* sum, uint32_t value) {
+  atomicAdd(sum, value);
+}
+
+// In halves, since a 64-bit atomic on shared memory is a loop that retries at every clash.
+__device__ __forceinline__ void add_to_shared(uint64_t* sum, uint64_t value) {
+  auto* halves = reinterpret_cast<uint32_t*>(sum);
+  const auto low = static_cast<uint32_t>(value);
+  const uint32_t carry = atomicAdd(halves, low) + low < low;
+  atomicAdd(halves + 1, static_cast<uint32_t>(value >> 32) + carry);
+}
 
 // They wrap, so any order gives the same sum.
 template <class T>
@@ -67,7 +76,7 @@ struct IntegerSumBox : BasicBox<T, AtomicSum<T>, Clash::kAddsIntegers> {
   template <class Finder>
   __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
     this->put_values(batch, finder, [&](int n, AtomicSum<T>* cell, AtomicSum<T> value) {
-      atomicAdd(cell, n < batch.count ? value : 0);
+      add_to_shared(cell, n < batch.count ? value : 0);
     });
   }
 };
@@ -148,24 +157,40 @@ struct LastWriterBox : BasicBox<T, uint32_t, Clash::kLastWins> {
   template <class Finder>
   __device__ __forceinline__ void take(const WindowBatch& batch, Finder& finder) const {
     if (batch.count == 0) return;
-    const uint32_t first = settled(dot(batch.first, this->plan.rank_pitch) + 1);
-    finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      atomicMax(shared_at<uint32_t>(this->address_of(is_ours, place)),
-                first + batch.steps_to(n) * this->plan.step_in_rank);
+    const PlacePlan& plan = this->plan;
+    const uint32_t first = settled(dot(batch.first, plan.rank_pitch) + 1);
+    const auto writer = [&](int n) { return first + batch.steps_to(n) * plan.step_in_rank; };
+    PerWindow<T> values{};
+    if (plan.stages_values) values = batch.load(this->y);
+    const PerWindow<uint32_t> indices = finder.load(batch);
+    if (plan.stages_values) {
+#pragma unroll
+      for (int n = 0; n < kPlaceBatch; ++n) staged()[writer(n)] = values[n];
+    }
+    finder.find(batch, indices, [&](int n, bool is_ours, uint32_t place) {
+      atomicMax(shared_at<uint32_t>(this->address_of(is_ours, place)), writer(n));
     });
   }
 
   template <int N>
   [[nodiscard]] __device__ __forceinline__ Pack<T, N> finish(
       const Pack<uint32_t, N>& writers) const {
+    Pack<T, N> values{};
+    if (this->plan.stages_values) {
+#pragma unroll
+      for (int n = 0; n < N; ++n) {
+        if (writers.at[n] != 0) values.at[n] = staged()[writers.at[n]];
+      }
+      return values;
+    }
     Pack<uint32_t, N> offsets;
 #pragma unroll
     for (int n = 0; n < N; ++n) offsets.at[n] = writers.at[n] - 1;
     if (this->plan.index.renumbering.is_needed()) {
 #pragma unroll
-      for (uint32_t& offset : offsets.at) offset = offset_of(offset);
+      for (uint32_t& offset : offsets.at)
+        offset = offset_of_rank(this->plan, offset, this->plan.y_pitch);
     }
-    Pack<T, N> values{};
 #pragma unroll
     for (int n = 0; n < N; ++n) {
       if (writers.at[n] != 0) values.at[n] = this->y[offsets.at[n]];
@@ -174,13 +199,8 @@ struct LastWriterBox : BasicBox<T, uint32_t, Clash::kLastWins> {
   }
 
  private:
-  [[nodiscard]] __device__ __forceinline__ uint32_t offset_of(uint32_t column_major_rank) const {
-    constexpr Extent kAxes = kColumnMajorAxes;
-    uint32_t offset = 0;
-#pragma unroll
-    for (const int a : kAxes)
-      offset += this->plan.rank_digits[a].take_digit(column_major_rank) * this->plan.y_pitch[a];
-    return offset;
+  [[nodiscard]] __device__ __forceinline__ T* staged() const {
+    return shared_at<T>(this->plan.parts.loaded);
   }
 };
 

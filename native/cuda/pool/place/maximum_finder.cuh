@@ -65,9 +65,8 @@ class MaximumFinder {
       first_tap_ += (start - box.origin[a]) * plan.pitch[a];
       is_padded_ = is_padded_ | (start < 0) | (stop > axis.input);
     }
-    keys_ = start_loading_runs(plan.loaded, box.extent,
-                               static_cast<const Key*>(data.x) + position_of(box, plan.x_stride),
-                               shared_at<Key>(plan.x_offset));
+    keys_ = start_loading_runs(plan.loaded, box.extent, static_cast<const Key*>(data.x),
+                               position_of(box, plan.x_stride), shared_at<Key>(plan.parts.loaded));
   }
 
   [[nodiscard]] __device__ __forceinline__ int first_cell() const { return first_cell_; }
@@ -77,7 +76,7 @@ class MaximumFinder {
     if (std::is_integral_v<T> && plan_.is_signed) return;
     using Word = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
 #pragma unroll 2
-    for (int i = plan_.x_offset + threadIdx.x * kChunkBytes; i < plan_.notes_offset;
+    for (int i = plan_.parts.loaded + threadIdx.x * kChunkBytes; i < plan_.parts.notes;
          i += blockDim.x * kChunkBytes) {
       auto words = load_pack<Word, kPerChunk<Word>>(shared_at<Word>(i));
 #pragma unroll

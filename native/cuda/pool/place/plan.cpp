@@ -1,54 +1,16 @@
 #include "cuda/pool/place/plan.h"
 
 #include <algorithm>
-#include <utility>
+#include <cmath>
+#include <vector>
+
+#include "common/dtype.h"
+#include "cuda/pool/place/tile_time.h"
 
 namespace pyops::cuda {
 namespace {
 
-// As the kernels' registers allow.
-constexpr int kResidentThreads = 1024;
-constexpr int kFewestThreads = 128;
 constexpr int kMostPhases = 1024;
-constexpr int kMostPrefetchedBytes = 14 << 10;
-constexpr Extent kRowMajorAxes{kInnerAxis, 3, 2, 1, kOuterAxis};
-
-bool has_whole_planes(const PlaceProblem& problem, const Extent& cells) {
-  return std::equal(&cells[1], &cells[kInnerAxis], &problem.input[1]);
-}
-
-IndexAxis index_axis_of(const SpanAxis& axis, bool compact) {
-  const auto [cells, windows] = axis.period();
-  if (compact) {
-    return {FastDivisor(axis.kernel), axis.dilation.divisor(), cells, axis.start(0),
-            static_cast<uint32_t>(axis.input)};
-  }
-  if (windows == 1) {
-    return {FastDivisor(axis.input), 1, -cells, -axis.start(0), static_cast<uint32_t>(axis.extent)};
-  }
-  // Cell c is in adaptive window j if (c + 1) * output > j * input and c * output < (j + 1) *
-  // input.
-  return {FastDivisor(axis.input), static_cast<uint32_t>(windows), -cells, windows - 1,
-          static_cast<uint32_t>(cells) + windows - 1};
-}
-
-IndexRule index_rule_of(const PlaceProblem& problem, const Seating& windows, bool may_roam) {
-  IndexRule rule;
-  rule.bytes = problem.index_bytes;
-  rule.compact = problem.compact;
-  rule.renumbering = problem.renumbering;
-  rule.roams = may_roam && !problem.compact;
-  for (int a = kSpatialAxes - 1; a >= 0; --a) {
-    const SpanAxis& axis = problem.spans.axis[a];
-    rule.limit *= problem.compact ? axis.kernel : axis.input;
-    if (rule.roams) continue;
-    rule.axis[a] = index_axis_of(axis, problem.compact);
-    rule.axis[a].step = int64_t{windows.step[a + 1]} * rule.axis[a].slope;
-    if (greater(axis.input, axis.extent) > 1) rule.first_axis = a;
-    if (int64_t{axis.input} * axis.period().windows > INT32_MAX) rule.has_wide_marks = true;
-  }
-  return rule;
-}
 
 // Enters the axis's windows in the table, after `entries` others. Tells whether they fit.
 bool list_padding(int a, int first_bit, int& entries, PlacePlan& plan) {
@@ -77,7 +39,7 @@ bool plan_search(const PlaceProblem& problem, PlacePlan& plan) {
   int entries = 1;  // the first is for the outer and inner axes
   int64_t last_tap = 0;
   plan.window_pitch = plan.pitch;
-  plan.is_signed = problem.is_signed;
+  plan.is_signed = contains(kSigned, problem.dtype);
   for (int a = 1; a <= kSpatialAxes; ++a) {
     const SpanAxis& axis = plan.axis[a - 1];
     if (axis.kernel > 32 - bits || !list_padding(a, bits, entries, plan)) return false;
@@ -94,144 +56,154 @@ bool plan_search(const PlaceProblem& problem, PlacePlan& plan) {
   return last_tap < kPackedNumbers;
 }
 
-// Whether offsets within the tile's windows have 31 bits.
-bool seat_windows(const PlaceProblem& problem, const Extent& windows, PlacePlan& plan) {
-  const std::optional<BoxLayout> in_y = BoxLayout::in_place(problem.output, windows, 1);
-  if (!in_y) return false;
-  plan.y_pitch = in_y->pitch;
-  // A batch of floats is then all in one phase.
-  const Extent granule =
-      problem.clash == Clash::kAddsFloats ? problem.phases : Extent{1, 1, 1, 1, 1};
-  plan.windows = Seating::in_batches(windows, granule, kPlaceBatch);
-  plan.step_in_y = dot(plan.windows.step, plan.y_pitch);
-  plan.step_in_box =
-      plan.windows.step[kOuterAxis] * plan.pitch[kOuterAxis] + plan.windows.step[kInnerAxis];
-  return true;
-}
-
-// Whether the ranks fit.
-bool rank_windows(const PlaceProblem& problem, const Extent& windows, PlacePlan& plan) {
-  const bool is_packed = problem.job == PlaceJob::kUnpool && problem.bytes <= kPackedBytes;
-  const bool is_column_major = problem.renumbering.is_needed();
-  int ranks = 1;
-  for (const int a : is_column_major ? kColumnMajorAxes : kRowMajorAxes) {
-    if (is_packed && (a == kOuterAxis || a == kInnerAxis)) continue;
-    plan.rank_pitch[a] = std::exchange(ranks, ranks * windows[a]);
-    plan.rank_digits[a] = FastDivisor(windows[a]);
+void lay_out_tiles(const PlaceProblem& problem, const PlaceTiling& tiling, PlacePlan& plan) {
+  if (!problem.has_tiles_of_x()) {
+    plan.grid = TileGrid(problem.output, tiling.windows);
+    return;
   }
-  if (!is_packed && !is_column_major) plan.rank_pitch = plan.y_pitch;
-  plan.step_in_rank = dot(plan.windows.step, plan.rank_pitch);
-  return !is_packed || ranks <= kPackedNumbers;
-}
-
-void share_memory(const PlaceProblem& problem, int cells, PlacePlan& plan) {
-  const auto reserve = [&](int bytes) {
-    return std::exchange(plan.shared_bytes, plan.shared_bytes + round_up(bytes, kChunkBytes));
-  };
-  reserve(cells * held_bytes(problem.clash, problem.bytes));
-  plan.shared_bytes = round_up(plan.shared_bytes, kClearedTogether);
-  plan.x_offset = reserve(problem.loads_x() ? cells * problem.bytes : 0);
-  plan.notes_offset =
-      reserve(problem.job == PlaceJob::kUnpoolGradient ? plan.windows.count * kNoteBytes : 0);
-  plan.spares_offset = plan.shared_bytes;
-}
-
-// Few blocks, or few that fit, have more threads each.
-int threads_of(const PlacePlan& plan, const DeviceLimits& limits) {
-  const int64_t resident =
-      lesser<int64_t>(limits.shared_bytes_per_multiprocessor / (plan.shared_bytes + 1024),
-                      ceil_div<int64_t>(plan.grid.count(), limits.multiprocessors));
-  const auto most = static_cast<int>(kResidentThreads / greater<int64_t>(resident, 1)) / 32 * 32;
-  return greater(
-      threads_for(plan.windows.count, std::clamp(most, kFewestThreads, kMostPlaceThreads)),
-      kFewestThreads);
-}
-
-bool plan_cells(const PlaceProblem& problem, const DeviceLimits& limits, PlacePlan& plan) {
-  const std::optional<CellTiling> tiling = tile_cells(problem, limits);
-  if (!tiling || !BoxLayout::in_place(problem.input, tiling->box, 1)) return false;
-  const auto& [cells, shift, windows, box] = *tiling;
   Extent shifted = problem.input;
-  for (int a = 0; a < kBoxAxes; ++a) shifted[a] += shift[a];
-  plan.grid = TileGrid(shifted, cells);
-  plan.shift = shift;
+  for (int a = 0; a < kBoxAxes; ++a) shifted[a] += tiling.shift[a];
+  plan.grid = TileGrid(shifted, tiling.cells);
+  plan.shift = tiling.shift;
   plan.outer = problem.input[kOuterAxis];
-  if (has_whole_planes(problem, cells) && cells[kInnerAxis] == problem.input[kInnerAxis])
-    plan.whole_slices = cells;
-  const BoxShape shape = shape_of_box(problem, box);
-  // Along an axis with one cell, the pitch is that of the array and may be too long.
-  for (int a = 0; a < kBoxAxes; ++a)
-    plan.pitch[a] = static_cast<int>(lesser(shape.pitch[a], shape.elements));
-  if (!seat_windows(problem, windows, plan)) return false;
-  plan.prefetches = BoxShape(problem.output, windows, 1, /*spaced=*/false).runs == 1 &&
-                    volume(windows) * (problem.bytes + problem.index_bytes) <= kMostPrefetchedBytes;
+  if (tiling.has_whole_slices) plan.whole_slices = tiling.cells;
+}
 
-  if (problem.clash == Clash::kLastWins && !rank_windows(problem, windows, plan)) return false;
-  if (problem.clash == Clash::kAddsFloats) {
-    if (volume(problem.phases) > kMostPhases) return false;
+void seat_windows(const PlaceProblem& problem, const PlaceTiling& tiling, PlacePlan& plan) {
+  for (int a = 0; a < kBoxAxes; ++a)
+    plan.y_pitch[a] = tiling.windows[a] > 1 ? static_cast<int>(plan.y_stride[a]) : 0;
+  plan.windows = Seating(tiling.windows, tiling.walk.axis, tiling.walk.spacing);
+  plan.step_in_y = dot(plan.windows.step, plan.y_pitch);
+  const Extent& step = plan.windows.step;
+  plan.step_in_box = step[kOuterAxis] * plan.pitch[kOuterAxis] + step[kInnerAxis];
+
+  plan.ranks = static_cast<int>(volume(tiling.windows));
+  Extent ranked = tiling.windows;
+  // A rank that shares a word with its value only has to order the windows of one plane.
+  const bool is_packed = packs_ranks(problem);
+  if (is_packed) ranked[kOuterAxis] = ranked[kInnerAxis] = 1;
+  plan.rank_pitch = rank_pitch_of(problem, ranked);
+  if (is_packed) {
+    plan.rank_pitch[kOuterAxis] = plan.rank_pitch[kInnerAxis] = 0;
+  } else if (problem.method == Method::kBox && !stages_values(problem) &&
+             !problem.renumbering.is_needed()) {
+    plan.rank_pitch = plan.y_pitch;
+  }
+  plan.step_in_rank = dot(step, plan.rank_pitch);
+  for (int a = 0; a < kBoxAxes; ++a) plan.rank_digits[a] = FastDivisor(tiling.windows[a]);
+}
+
+bool plan_box(const PlaceProblem& problem, const PlaceTiling& tiling, PlacePlan& plan) {
+  if (problem.has_phases()) {
     plan.phase_count = static_cast<int>(volume(problem.phases));
     for (int a = 0; a < kBoxAxes; ++a) plan.phases[a] = FastDivisor(problem.phases[a]);
   }
-  if (problem.job == PlaceJob::kAddFromInput) {
-    if (!plan_search(problem, plan)) return false;
-  } else {
-    const bool takes_strays =
-        problem.clash != Clash::kImpossible && has_whole_planes(problem, cells);
-    if (takes_strays) plan.needs_repair = false;
-    // Atomics settle a clash between any two windows, so they need not look for strays at all.
-    plan.index =
-        index_rule_of(problem, plan.windows, takes_strays && problem.clash != Clash::kAddsFloats);
+  if (problem.loads_x()) {
+    plan.loaded = Runs(problem.input, tiling.box, plan.pitch, kChunkBytes / problem.bytes,
+                       plan.threads, /*rounded_out=*/true);
   }
-
-  share_memory(problem, static_cast<int>(shape.elements), plan);
-  plan.threads = threads_of(plan, limits);
-  plan.shared_bytes += plan.threads * held_bytes(problem.clash, problem.bytes);
-  if (problem.loads_x())
-    plan.loaded = Runs(problem.input, box, plan.pitch, kChunkBytes / problem.bytes, plan.threads);
-  if (problem.job != PlaceJob::kUnpoolGradient) {
-    plan.stored = Runs(problem.input, cells, plan.pitch, stored_lanes(problem.clash, problem.bytes),
-                       plan.threads);
+  if (problem.writes_x()) {
+    plan.stored = Runs(problem.input, tiling.cells, plan.pitch,
+                       stored_lanes(problem.clash, problem.bytes), plan.threads);
   }
-  return plan.shared_bytes <= limits.shared_bytes_per_block;
+  return !problem.searches() || plan_search(problem, plan);
 }
 
-bool plan_windows(const PlaceProblem& problem, const DeviceLimits& limits, PlacePlan& plan) {
-  if (plan.x_stride[kOuterAxis] > INT32_MAX) return false;
-  const Extent windows = tile_windows(problem, limits);
-  plan.grid = TileGrid(problem.output, windows);
-  std::ranges::copy(plan.x_stride, plan.pitch.begin());
-  if (!seat_windows(problem, windows, plan)) return false;
-  plan.index = index_rule_of(problem, plan.windows, problem.job == PlaceJob::kTake);
-  plan.threads = threads_for(plan.windows.count, kMostPlaceThreads / 2);
+// An offset may also lead round a tile's edge. That does no harm, since it leads to a later window.
+void list_rivals(const PlaceProblem& problem, const Extent& windows, PlacePlan& plan) {
+  std::vector<int> offsets{0};
+  for (int a = 1; a <= kSpatialAxes; ++a) {
+    const auto [apart, rivals] = problem.rivalry[a - 1];
+    const size_t so_far = offsets.size();
+    for (int n = 1; n <= lesser(rivals, (windows[a] - 1) / apart); ++n) {
+      const int step = n * apart * plan.rank_pitch[a];
+      for (size_t i = 0; i < so_far; ++i)
+        offsets.insert(offsets.end(), {offsets[i] - step, offsets[i] + step});
+    }
+  }
+  std::erase_if(offsets, [](int offset) { return offset <= 0; });
+  std::ranges::sort(offsets);
+  const auto end = std::ranges::unique_copy(offsets, plan.rivals.begin()).out;
+  plan.rival_count = static_cast<int>(end - plan.rivals.begin());
+}
+
+bool plan_rivals(const PlaceProblem& problem, const PlaceTiling& tiling, PlacePlan& plan) {
+  list_rivals(problem, tiling.windows, plan);
+  if (problem.writes_x()) {
+    plan.stored =
+        Runs(problem.input, tiling.cells, plan.pitch, kChunkBytes / problem.bytes, plan.threads);
+  }
+  return !plan.index.has_wide_marks;
+}
+
+bool plan_marks(const PlaceProblem& problem, const PlaceTiling& /*tiling*/, PlacePlan& plan) {
+  plan.x_elements = volume(problem.input);
+  if (greater(plan.x_elements, volume(problem.output)) > INT32_MAX) return false;
+  plan.mark_pitch = rank_pitch_of(problem, problem.output);
+  for (int a = 0; a < kBoxAxes; ++a) plan.rank_digits[a] = FastDivisor(problem.output[a]);
   return true;
 }
 
-std::optional<PlacePlan> plan_of(const PlaceProblem& problem, const DeviceLimits& limits) {
+bool plan_direct(const PlaceProblem& /*problem*/, const PlaceTiling& /*tiling*/, PlacePlan& plan) {
+  return plan.x_stride[kOuterAxis] <= INT32_MAX;
+}
+
+std::optional<PlacePlan> plan_of(const PlaceProblem& problem, const PlaceTiling& tiling) {
+  constexpr std::array kByMethod{plan_box, plan_rivals, plan_marks, plan_direct};
   PlacePlan plan;
+  plan.method = problem.method;
   plan.clash = problem.clash;
-  plan.needs_repair = problem.can_stray();
+  plan.dtype = problem.dtype;
+  plan.bytes = problem.bytes;
+  plan.adds = problem.job == PlaceJob::kAdd;
+  plan.needs_repair = tiling.needs_repair;
+  plan.sees_planes = problem.sees_planes;
+  plan.stages_values = stages_values(problem);
+  plan.prefetches_y = tiling.prefetches_y;
   plan.axis = problem.spans.axis;
   plan.x_stride = dense_strides(problem.input);
   plan.y_stride = dense_strides(problem.output);
-  const bool fits = holds_cells(problem.job, problem.clash) ? plan_cells(problem, limits, plan)
-                                                            : plan_windows(problem, limits, plan);
-  if (!fits || plan.grid.count() > INT32_MAX) return std::nullopt;
+  plan.pitch = tiling.pitch;
+  plan.parts = tiling.parts;
+  plan.shared_bytes = tiling.shared_bytes;
+  plan.threads = tiling.threads;
+  lay_out_tiles(problem, tiling, plan);
+  seat_windows(problem, tiling, plan);
+  if (!problem.searches()) plan.index = IndexRule(problem, tiling, plan.windows);
+  if (tiling.blocks > INT32_MAX ||
+      !kByMethod[static_cast<int>(problem.method)](problem, tiling, plan))
+    return std::nullopt;
   return plan;
 }
 
-// In a short job, the launch that repairs strays costs more than tiles of whole planes do.
-std::optional<PlacePlan> plan_without_repair(const PlaceProblem& problem,
-                                             const DeviceLimits& limits) {
-  constexpr int64_t kShortJobBytes = 32 << 20;
-  constexpr int kLargestTileBytes = 56 << 10;
-  const int64_t plane = volume({1, problem.input[1], problem.input[2], problem.input[3], 1});
-  if (plane > kLargestTileBytes ||
-      volume(problem.input) * problem.bytes +
-              volume(problem.output) * (problem.bytes + problem.index_bytes) >
-          kShortJobBytes)
-    return std::nullopt;
-  const std::optional<PlacePlan> plan = plan_of(problem.in_whole_planes(), limits);
-  return plan && plan->shared_bytes <= kLargestTileBytes ? plan : std::nullopt;
+std::vector<Method> methods_for(const PlaceProblem& problem) {
+  if (problem.job == PlaceJob::kTake) return {Method::kDirect};
+  constexpr double kFewestCellsPerPatch = 8;
+  const bool has_few_rivals = problem.rivals <= kMostRivals;
+  std::vector<Method> methods;
+  if (!problem.has_phases() || product(problem.phases) <= kMostPhases)
+    methods.push_back(Method::kBox);
+  if (problem.writes_x()) {
+    const bool is_sparse = product(problem.input) >= kFewestCellsPerPatch * product(problem.output);
+    if (is_sparse && has_few_rivals && !problem.searches()) methods.push_back(Method::kRivals);
+  } else {
+    if (problem.clash == Clash::kImpossible) methods.push_back(Method::kDirect);
+    methods.push_back(has_few_rivals ? Method::kRivals : Method::kMarks);
+  }
+  return methods;
+}
+
+// Among disjoint windows, comparing cells is only worth it to save the repair.
+bool compares_in_vain(const PlaceProblem& problem, const PlaceTiling& tiling) {
+  return problem.method == Method::kRivals && !problem.writes_x() &&
+         problem.clash == Clash::kImpossible && (tiling.needs_repair || !problem.can_stray);
+}
+
+// Argmax and a gradient from its index are then faster.
+bool repeats_searches(const PlaceProblem& problem, const PlaceTiling& tiling) {
+  constexpr double kMostSearchesPerWindow = 1.6;
+  return problem.searches() &&
+         tiling.blocks * product(tiling.windows) > kMostSearchesPerWindow * product(problem.output);
 }
 
 }  // namespace
@@ -242,10 +214,28 @@ std::variant<PlacePlan, Refusal> plan_place(const PoolProblem& whole, PlaceJob j
     return Refusal{"a plane has 2^31 cells or more"};
   const std::optional<SpanProblem> spans = SpanProblem::of(whole);
   if (!spans) return Refusal{SpanProblem::kRefusal};
+  std::variant<PlacePlan, Refusal> best = Refusal{"no tile of these windows fits in a block"};
+  double least = INFINITY;
+  // Tells whether a way without a repair might do better.
+  const auto consider = [&](const PlaceProblem& way) {
+    const std::optional<PlaceTiling> tiling = best_tiling(way, limits);
+    if (!tiling) return false;
+    if (tiling->microseconds < least && !repeats_searches(way, *tiling) &&
+        !compares_in_vain(way, *tiling)) {
+      if (const std::optional<PlacePlan> plan = plan_of(way, *tiling)) {
+        best = *plan;
+        least = tiling->microseconds;
+      }
+    }
+    return tiling->needs_repair && way.has_tiles_of_x() &&
+           tiling->microseconds - second_launch_microseconds() < least;
+  };
   const PlaceProblem problem(whole, *spans, job, order);
-  const std::optional<PlacePlan> plan = plan_of(problem, limits);
-  if (!plan) return Refusal{"no tile of these windows fits in a block"};
-  return plan->needs_repair ? plan_without_repair(problem, limits).value_or(*plan) : *plan;
+  for (const Method method : methods_for(problem)) {
+    const PlaceProblem way = problem.by(method);
+    if (consider(way)) consider(way.seeing_planes());
+  }
+  return best;
 }
 
 }  // namespace pyops::cuda

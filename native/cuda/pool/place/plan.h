@@ -3,41 +3,11 @@
 
 #include <variant>
 
+#include "cuda/pool/place/index_rule.h"
 #include "cuda/pool/place/runs.h"
 #include "cuda/pool/place/tiling.h"
 
 namespace pyops::cuda {
-
-inline constexpr int kMostPlaceThreads = 512;
-
-// A warp clears this much shared memory at a time.
-inline constexpr int kClearedTogether = 1024;
-
-// From the fastest to the slowest.
-inline constexpr Extent kColumnMajorAxes{kInnerAxis, 1, 2, 3, kOuterAxis};
-
-// One axis of an index. It names a cell of the window if its mark, which is digit * scale +
-// window * slope + bias, is in [0, limit). For a compact index the mark is that cell.
-struct IndexAxis {
-  FastDivisor digits;
-  uint32_t scale = 0;
-  int slope = 0;
-  int bias = 0;
-  uint32_t limit = 1;
-  int64_t step = 0;  // of the mark, from one window of a batch to the next
-};
-
-struct IndexRule {
-  std::array<IndexAxis, kSpatialAxes> axis;
-  int bytes = 0;
-  uint32_t limit = 1;
-  int first_axis = kSpatialAxes - 1;  // those before it are trivial
-  Renumbering renumbering;
-  bool compact = false;
-  bool has_wide_marks = false;
-  // Whether a window may name any cell of its plane, which then counts as one row.
-  bool roams = false;
-};
 
 // One axis of a window that is searched.
 struct TapAxis {
@@ -54,15 +24,19 @@ struct TapAxis {
   int high = INT32_MAX;
 };
 
-// What the first pass over a batch leaves for the second, in the unpool gradient.
-inline constexpr int kNoteBytes = kPlaceBatch * sizeof(uint16_t) + 2 * sizeof(uint32_t);
+// As for a window that reaches two others each way along three axes.
+inline constexpr int kMostRivals = 62;
 
 struct PlacePlan {
+  Method method = Method::kBox;
+  int bytes = 0;  // of an element
+  pyops_dtype dtype{};
+  bool adds = false;
   Clash clash = Clash::kImpossible;
-  // Whether strays are left to a second launch. Otherwise a block that meets one has its plane.
   bool needs_repair = false;
+  bool sees_planes = false;
   std::array<SpanAxis, kSpatialAxes> axis;
-  TileGrid grid;  // over x, or over y if nothing is held
+  TileGrid grid;  // over x or y
   Extent shift{};
   Extent whole_slices{};  // the tile, if only the outer axis is cut; else zeros
   int outer = 0;
@@ -70,13 +44,13 @@ struct PlacePlan {
   Strides y_stride{};
   // Within a tile, in elements.
   Extent y_pitch{};
-  Extent pitch{};  // of the box, or of x if nothing is held
-  // Of the windows that name a cell, the last has the highest rank. Unless a rank shares its word
-  // with the value, it is the offset in y, or has these digits if the index is column-major.
+  Extent pitch{};  // of the box, or else of x
+  // Of the windows that name a cell, the last has the highest rank. Where a box fetches the winner
+  // from y, that is its offset there, or has these digits if the index is column-major.
   Extent rank_pitch{};
   std::array<FastDivisor, kBoxAxes> rank_digits;
   Extent window_pitch{};  // in the box, if x is searched
-  bool prefetches = false;
+  bool prefetches_y = false;
   bool is_signed = false;
 
   Seating windows;
@@ -90,14 +64,17 @@ struct PlacePlan {
   std::array<uint32_t, 32> taps_on_padding{};
   std::array<FastDivisor, kBoxAxes> phases;  // of the floats that are added
   int phase_count = 1;
+  // How much higher in rank the windows are that can name a window's cell, in ascending order.
+  std::array<int, kMostRivals> rivals{};
+  int rival_count = 0;
+  int ranks = 0;        // of a tile
+  Extent mark_pitch{};  // for ranks in all of y
+  bool stages_values = false;
+  int64_t x_elements = 0;
   Runs loaded;
   Runs stored;
 
-  // Shared memory holds the box, which starts as zeros, and then x, the notes, and a spare cell for
-  // each thread.
-  int x_offset = 0;
-  int notes_offset = 0;
-  int spares_offset = 0;
+  SharedParts parts;
   int shared_bytes = 0;
   int threads = 0;
 };

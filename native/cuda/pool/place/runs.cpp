@@ -4,7 +4,8 @@
 
 namespace pyops::cuda {
 
-Runs::Runs(const Extent& array, const Extent& box, const Extent& box_pitch, int lanes, int threads)
+Runs::Runs(const Extent& array, const Extent& box, const Extent& box_pitch, int lanes, int threads,
+           bool rounded_out)
     : run_axis(BoxShape(array, box, lanes, /*spaced=*/false).run_axis) {
   const Strides strides = dense_strides(array);
   // Neighbouring threads cover whole sectors.
@@ -26,7 +27,10 @@ Runs::Runs(const Extent& array, const Extent& box, const Extent& box_pitch, int 
     places[kInnerAxis] = greater(per_run, 1);
     return Seating::for_threads(places, granule, threads);
   };
-  vectors = seat(length / lanes);
+  array_elements = volume(array);
+  first_near_end = array_elements - 2 * lanes;
+  for (int a = 0; a < kBoxAxes; ++a) first_near_end -= (box[a] - 1) * strides[a];
+  vectors = seat(rounded_out ? ceil_div(length + lanes - 1, lanes) : length / lanes);
   ends = seat(lesser(length, 2 * (lanes - 1)));
   const int along = vectors.step[kInnerAxis] * lanes;
   vector_step = {dot(vectors.step, stride) + along, greater(dot(vectors.step, pitch) + along, 1)};

@@ -1,7 +1,7 @@
 // A block's copies of the runs of a box.
 #pragma once
 
-#include "cuda/chunks.cuh"
+#include "cuda/edge_chunk.cuh"
 #include "cuda/pool/place/runs.h"
 
 namespace pyops::cuda {
@@ -17,6 +17,12 @@ __device__ __forceinline__ void for_each_seat(const Runs& runs, const Seating& s
     const int count = seating.take(seat, extent, first);
     visit(dot(first, runs.stride), dot(first, runs.pitch), first[kInnerAxis], count);
   }
+}
+
+// Leaves the extent of the axes that count runs.
+__device__ __forceinline__ void keep_axes_of_runs(const Runs& runs, Extent& extent) {
+#pragma unroll
+  for (int a = 0; a < kInnerAxis; ++a) extent[a] = a < runs.run_axis ? extent[a] : 1;
 }
 
 // Calls `move_vector` and `move_element` with an element of the array and its place in the box, for
@@ -45,13 +51,16 @@ __device__ __forceinline__ void move_runs(const Runs& runs, Extent extent, T* ar
   if (!runs.are_several) {
     const int thread = threadIdx.x;
     if (thread < length - in_vectors) move_end(0, 0, thread);
-    const int first = head_of(0) + thread * kLanes;
+    // Each warp begins on a cache line, or it would split sectors with its neighbours.
+    const int head = head_of(0);
+    const int along = thread * kLanes - misalignment(array + head, kLineBytes / sizeof(T));
+    if (along >= 0 && along < in_vectors) move_vector(array + head + along, box + head + along);
     const int step = blockDim.x * kLanes;
-    return move_vectors(first, first, step, step, head_of(0) + in_vectors);
+    const int second = head + along + step;
+    return move_vectors(second, second, step, step, head + in_vectors);
   }
 
-#pragma unroll
-  for (int a = 0; a < kInnerAxis; ++a) extent[a] = a < runs.run_axis ? extent[a] : 1;
+  keep_axes_of_runs(runs, extent);
   extent[kInnerAxis] = static_cast<uint32_t>(in_vectors) / kLanes;
   for_each_seat(runs, runs.vectors, extent, [&](int in_array, int in_box, int along, int count) {
     along = head_of(in_array) + along * kLanes;
@@ -71,15 +80,55 @@ __device__ __forceinline__ void move_runs(const Runs& runs, Extent extent, T* ar
   });
 }
 
-// Starts to load the box that begins at `array`. Gives where in `room` it will begin.
+// Starts to load the box that begins at array[first], with its runs rounded out to whole chunks.
+// Gives where in `room` it will begin.
 template <class T>
-__device__ __forceinline__ T* start_loading_runs(const Runs& runs, const Extent& extent,
-                                                 const T* array, T* room) {
-  T* box = room + misalignment(array, kPerChunk<T>);
-  move_runs<kPerChunk<T>>(
-      runs, extent, array, box, [](const T* from, T* to) { start_chunk_copy(to, from); },
-      [](const T* from, T* to) { *to = *from; });
+__device__ __forceinline__ T* start_loading_runs(const Runs& runs, Extent extent, const T* array,
+                                                 int64_t first, T* room) {
+  constexpr int kLanes = kPerChunk<T>;
+  const T* origin = array + first;
+  const int skew = misalignment(origin, kLanes);
+  const int length = dot(extent, runs.weight);
+  T* box = room + skew;
+  const bool is_near_an_end = first < kLanes || first >= runs.first_near_end;
+  const auto load_chunks = [&](int in_array, int in_box, int array_step, int box_step, int end) {
+    const T* from = settled_global(origin + in_array);
+    if (!is_near_an_end) {
+#pragma unroll 2
+      for (; in_box < end; in_box += box_step, from += array_step)
+        start_chunk_copy(box + in_box, from);
+      return;
+    }
+#pragma unroll 1
+    for (int64_t at = first + in_array; in_box < end; in_box += box_step, at += array_step)
+      start_edge_chunk_copy(box + in_box, array, at, runs.array_elements);
+  };
+  if (!runs.are_several) {
+    const int own = threadIdx.x * kLanes - skew;
+    const int step = blockDim.x * kLanes;
+    load_chunks(own, own, step, step, length);
+    return box;
+  }
+
+  keep_axes_of_runs(runs, extent);
+  extent[kInnerAxis] = ceil_div<uint32_t>(length + (runs.are_alike ? skew : kLanes - 1), kLanes);
+  for_each_seat(runs, runs.vectors, extent, [&](int in_array, int in_box, int along, int count) {
+    along = along * kLanes - ((skew + in_array) & (kLanes - 1));
+    // A run may have a chunk fewer than the longest.
+    if (along + (count - 1) * runs.vectors.step[kInnerAxis] * kLanes >= length)
+      count = runs.vectors.axis == kInnerAxis ? count - 1 : 0;
+    load_chunks(in_array + along, in_box + along, runs.vector_step.in_array,
+                runs.vector_step.in_box, in_box + along + count * runs.vector_step.in_box);
+  });
   return box;
+}
+
+// Writes zeros over the box that begins at `array`.
+template <class T>
+__device__ __forceinline__ void clear_runs(const Runs& runs, const Extent& extent, T* array) {
+  move_runs<kPerChunk<T>>(
+      runs, extent, array, array, [](T* to, T*) { store_pack(to, Pack<T, kPerChunk<T>>{}); },
+      [](T* to, T*) { *to = T{}; });
 }
 
 // Stores `finish(held)` for each pack of cells in a box, which is as far from a vector boundary as

@@ -15,11 +15,15 @@ struct Runs {
 
   Runs() = default;
   // In shared memory the box has these pitches, which equal the array's modulo `lanes`.
-  Runs(const Extent& array, const Extent& box, const Extent& box_pitch, int lanes, int threads);
+  Runs(const Extent& array, const Extent& box, const Extent& box_pitch, int lanes, int threads,
+       bool rounded_out = false);
 
   Extent stride{};  // in the array; 0 along the axes within a run
   Extent pitch{};
   Extent weight{};  // a run's length is the dot product of these and the box's extent
+  // A box that starts before this position in the array ends over a vector before the array does.
+  int64_t first_near_end = 0;
+  int64_t array_elements = 0;
   int run_axis = 0;
   bool are_several = false;
   bool are_alike = true;  // in their distance from a vector boundary

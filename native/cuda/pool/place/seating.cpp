@@ -9,7 +9,7 @@ Seating::Seating(const Extent& tile, int axis, int spacing)
   for (int a = 0; a < kBoxAxes; ++a) seats[a] = FastDivisor(a == axis ? spacing : tile[a]);
 }
 
-Seating Seating::in_batches(const Extent& tile, const Extent& granule, int batch) {
+Seating::Walk Seating::walk_in_batches(const Extent& tile, const Extent& granule, int batch) {
   // Neighbouring seats should have neighbouring places, at least this many in a row.
   constexpr int64_t kLongRun = 16;
   const auto spacing = [&](int a) {
@@ -26,7 +26,7 @@ Seating Seating::in_batches(const Extent& tile, const Extent& granule, int batch
       axis = a;
     }
   }
-  return {tile, axis, spacing(axis)};
+  return {axis, spacing(axis), static_cast<int>(before / tile[axis]) * spacing(axis)};
 }
 
 Seating Seating::for_threads(const Extent& tile, const Extent& granule, int threads) {

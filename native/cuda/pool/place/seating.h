@@ -7,11 +7,18 @@
 namespace pyops::cuda {
 
 struct Seating {
+  struct Walk {
+    int axis = 0;
+    int spacing = 1;
+    int seats = 0;
+  };
+
   Seating() = default;
+  Seating(const Extent& tile, int axis, int spacing);
 
   // In both, a batch is spaced by a multiple of its axis's granule.
   // The fewest seats with at most `batch` places each.
-  static Seating in_batches(const Extent& tile, const Extent& granule, int batch);
+  static Walk walk_in_batches(const Extent& tile, const Extent& granule, int batch);
   // For batches of any length: the seats that get these threads through the tile soonest.
   static Seating for_threads(const Extent& tile, const Extent& granule, int threads);
 
@@ -33,9 +40,6 @@ struct Seating {
   Extent walks{};  // 1 along that axis
   Extent step{};   // from one place of a batch to the next
   FastDivisor spacing;
-
- private:
-  Seating(const Extent& tile, int axis, int spacing);
 };
 
 }  // namespace pyops::cuda

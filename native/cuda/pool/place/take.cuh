@@ -4,46 +4,27 @@
 #include "cuda/box.cuh"
 #include "cuda/dependent_launch.cuh"
 #include "cuda/pool/place/index_finder.cuh"
+#include "cuda/pool/place/notes.cuh"
 #include "cuda/pool/place/runs.cuh"
 
 namespace pyops::cuda {
 
 // A block fills a tile of y.
-template <class T>
 __global__ void __launch_bounds__(kMostPlaceThreads, 2)
     take_values(const __grid_constant__ PlacePlan plan,
                 const __grid_constant__ PlaceOperands data) {
-  constexpr uint32_t kNowhere = UINT32_MAX;
-  const Tile windows = plan.grid.tile_of(blockIdx.x);
-  Tile planes = windows;
-#pragma unroll
-  for (int a = 1; a <= kSpatialAxes; ++a) {
-    planes.origin[a] = 0;
-    planes.extent[a] = plan.axis[a - 1].input;
-  }
-  const BlockTile tile{planes, windows, position_of(planes, plan.x_stride),
-                       position_of(windows, plan.y_stride)};
-  const T* x = settled_global(static_cast<const T*>(data.x) + tile.in_x);
-  T* y = settled_global(static_cast<T*>(data.destination) + tile.in_y);
+  const BlockTile tile = windows_of_block(plan);
   wait_for_previous_kernel();
-  IndexFinder<false> finder(plan, data, tile);
-  for_each_batch(plan, windows, [&](const WindowBatch& batch) {
+  IndexFinder<false, /*kParks=*/false> finder(plan, data, tile);
+  for_each_batch(plan, tile.windows, [&](const WindowBatch& batch) {
     if (batch.count == 0) return;
-    PerWindow<uint32_t> places;
+    PerWindow<Note> notes;
     finder.find(batch, [&](int n, bool is_ours, uint32_t place) {
-      places[n] = settled(is_ours ? place : kNowhere);
+      notes[n] = settled(note_of(is_ours, place));
     });
-    PerWindow<T> values{};
-#pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) {
-      if (places[n] != kNowhere) values[n] = x[places[n]];
-    }
-#pragma unroll
-    for (int n = 0; n < kPlaceBatch; ++n) {
-      if (n < batch.count) y[batch.offset(n)] = values[n];
-    }
+    take_noted(plan, data, tile, batch, notes, batch.members());
   });
-  if (data.stray_flags != nullptr) finder.finish();
+  if (plan.needs_repair) finder.finish();
 }
 
 // A block finds the last writers of a tile of x, and then serves the windows that name its cells.
@@ -57,16 +38,15 @@ __global__ void __launch_bounds__(kMostPlaceThreads, 2)
   T* y = settled_global(static_cast<T*>(data.destination) + tile.in_y);
   wait_for_previous_kernel();
   IndexFinder<false> finder(plan, data, tile);
-  const T* x =
-      start_loading_runs(plan.loaded, tile.cells.extent, static_cast<const T*>(data.x) + tile.in_x,
-                         shared_at<T>(plan.x_offset));
+  const T* x = start_loading_runs(plan.loaded, tile.cells.extent, static_cast<const T*>(data.x),
+                                  tile.in_x, shared_at<T>(plan.parts.loaded));
   clear_shared(plan);
   finder.get_ready();
 
   auto* writers = shared_at<uint32_t>(0);
-  auto* noted_places = shared_at<Places>(plan.notes_offset);
+  auto* noted_places = shared_at<Places>(plan.parts.notes);
   auto* noted_firsts = reinterpret_cast<uint2*>(noted_places + plan.windows.count);
-  const uint32_t spare = plan.spares_offset / sizeof(uint32_t) + threadIdx.x;
+  const uint32_t spare = plan.parts.spares / sizeof(uint32_t) + threadIdx.x;
   int note = threadIdx.x;
   for_each_batch(plan, tile.windows, [&](const WindowBatch& batch) {
     if (batch.count == 0) return;

@@ -2,273 +2,209 @@
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
-#include "common/dtype.h"
+#include "cuda/pool/place/tile_search.h"
+#include "cuda/pool/place/tile_time.h"
 
 namespace pyops::cuda {
 namespace {
 
 // Tiles follow strides up to this. Longer ones leave so few windows that their halo costs nothing.
 constexpr int kLongestFollowedStride = 8;
-// In instructions.
-constexpr double kPerWindow = 40;
-constexpr double kPerAddedFloat = 15;
-constexpr double kPerTap = 4;
-constexpr double kPerByte = 4;
-constexpr double kPerRun = 200;
-constexpr double kPerBlock = 30000;
-constexpr double kSlowdownOfRuns = 1.5;
+constexpr int kMostPrefetchedBytes = 14 << 10;
+constexpr int kMostWindows = 1 << 24;
 
-Extent shape_by(const SpanProblem& spans, int SpanAxis::* size) {
-  return {spans.outer, spans.axis[0].*size, spans.axis[1].*size, spans.axis[2].*size, spans.inner};
-}
-
-double product(const Extent& sizes) {
-  return std::accumulate(sizes.begin(), sizes.end(), 1.0, std::multiplies{});
-}
-
-// Unless windows keep to their taps, they may name any cell within their extent.
-int phases_of(const SpanAxis& axis, bool keeps_to_taps) {
-  const auto dilation = static_cast<int>(axis.dilation.divisor());
-  if (dilation == 1 || !keeps_to_taps) return axis.most_windows_anywhere_over(1);
-  // Dilated windows share a cell only if they are up to `most` times `apart` apart.
-  const int common = std::gcd(dilation, axis.period().cells);
-  const int apart = dilation / common;
-  const int most =
-      lesser((axis.kernel - 1) / (axis.period().cells / common), (axis.output - 1) / apart);
-  int phases = most + 1;
-  while (phases / std::gcd(phases, apart) <= most) ++phases;
-  return phases;
-}
-
-Clash clash_of(const PlaceProblem& problem) {
-  if (problem.job == PlaceJob::kUnpool || problem.job == PlaceJob::kUnpoolGradient)
-    return Clash::kLastWins;
-  return problem.is_float ? Clash::kAddsFloats : Clash::kAddsIntegers;
-}
-
-class CellTiler {
- public:
-  explicit CellTiler(const PlaceProblem& problem) : problem_(problem), array_(problem.input) {
-    granule_[kInnerAxis] = kSectorBytes / problem.bytes;
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      const SpanAxis& axis = problem.spans.axis[a];
-      const int stride = axis.period().cells;
-      if (problem.keeps_planes) {
-        granule_[a + 1] = axis.input;
-        continue;
-      }
-      if (axis.period().windows > 1 || (stride > kLongestFollowedStride && !searches())) continue;
-      granule_[a + 1] = stride;
-      shift_[a + 1] = axis.output > 1 ? -axis.start(0) % stride : 0;
-      array_[a + 1] += shift_[a + 1];
-    }
-  }
-
-  [[nodiscard]] std::optional<CellTiling> tile(const DeviceLimits& limits) const {
-    constexpr int kReservedBytes = 2 << 10;
-    constexpr int kMostBlocks = 14;
-    constexpr double kClearGain = 1.03;
-    constexpr double kWorthwhileGain = 1.15;
-    constexpr double kMostSearchesPerWindow = 1.6;
-    const auto budget_for = [&](int blocks) {
-      return limits.shared_bytes_per_multiprocessor / blocks - kReservedBytes;
-    };
-    // The best of the tiles that fill the GPU.
-    const auto whole = static_cast<int64_t>(footprint(tiling_of(problem_.input)));
-    double budget = tile_budget(whole, budget_for(kMostBlocks), limits);
-    CellTiling best = fitted(budget);
-    for (const int blocks : {8, 5, 3, 2}) {
-      const double wider = tile_budget(whole, budget_for(blocks), limits);
-      if (wider <= budget) continue;
-      budget = wider;
-      const CellTiling larger = fitted(budget);
-      if (slowness(larger) * kClearGain < slowness(best)) best = larger;
-    }
-    // Fewer tiles are better still if they save enough halo.
-    while (overwork(best) > kWorthwhileGain &&
-           (budget = 2 * budget + kReservedBytes / 2.0) <= budget_for(2)) {
-      const CellTiling larger = fitted(budget);
-      if (overwork(larger) * kWorthwhileGain > overwork(best)) break;
-      best = larger;
-    }
-    if (footprint(best) > limits.shared_bytes_per_block ||
-        (searches() &&
-         count(best) * product(best.windows) > kMostSearchesPerWindow * product(problem_.output)))
-      return std::nullopt;
-    return best;
-  }
-
- private:
-  [[nodiscard]] bool searches() const { return problem_.job == PlaceJob::kAddFromInput; }
-
-  [[nodiscard]] CellTiling fitted(double budget) const {
-    Extent cells = fit_tile(array_, granule_, budget, [&](const Extent& cut) {
-      const CellTiling tiling = tiling_of(cut);
-      return TilePrice{footprint(tiling), cost(tiling) + kPerBlock};
-    });
-    // Batches along the outer axis are then full.
-    if (cells[kOuterAxis] > 3 * kPlaceBatch && cells[kOuterAxis] < array_[kOuterAxis])
-      cells[kOuterAxis] -= cells[kOuterAxis] % kPlaceBatch;
-    return tiling_of(cells);
-  }
-
-  [[nodiscard]] CellTiling tiling_of(const Extent& cells) const {
-    CellTiling tiling{cells, {}, cells, cells};
-    for (int a = 1; a <= kSpatialAxes; ++a) {
-      const SpanAxis& axis = problem_.spans.axis[a - 1];
-      const int stride = axis.period().cells;
-      if (cells[a] >= axis.input) {
-        tiling.cells[a] = tiling.box[a] = axis.input;
-        tiling.windows[a] = axis.output;
-      } else if (granule_[a] == stride && cells[a] % stride == 0) {
-        const int reaching_in = (axis.extent - 1) / stride;
-        tiling.shift[a] = shift_[a];
-        tiling.windows[a] = lesser(cells[a] / stride + reaching_in, axis.output);
-        if (searches()) {
-          const int64_t halo = int64_t{reaching_in} * stride + greater(axis.extent - stride, 0);
-          tiling.box[a] = static_cast<int>(lesser<int64_t>(cells[a] + halo, axis.input));
-        }
-      } else {
-        tiling.windows[a] = axis.most_windows_anywhere_over(cells[a]);
-        if (searches()) {
-          tiling.box[a] =
-              static_cast<int>(lesser<int64_t>(cells[a] + 2 * int64_t{axis.extent}, axis.input));
-        }
-      }
-    }
-    return tiling;
-  }
-
-  [[nodiscard]] double footprint(const CellTiling& tiling) const {
-    const int bytes = problem_.bytes;
-    const BoxShape box = shape_of_box(problem_, tiling.box);
-    // Runs are padded to suit the array's strides.
-    const double cells = box.runs > 1 ? static_cast<double>(box.elements) : product(tiling.box);
-    double used = cells * (held_bytes(problem_.clash, bytes) + (problem_.loads_x() ? bytes : 0));
-    if (problem_.job == PlaceJob::kUnpoolGradient) used += 3.5 * product(tiling.windows);
-    // However little they hold, windows take time.
-    constexpr double kHeldPerWindowByte = 0.5;
-    return greater(used, kHeldPerWindowByte * (bytes + greater(problem_.index_bytes, 2)) *
-                             product(tiling.windows));
-  }
-
-  [[nodiscard]] double cost(const CellTiling& tiling) const {
-    double per_window = kPerWindow + (problem_.clash == Clash::kAddsFloats ? kPerAddedFloat : 0);
-    if (searches()) per_window += kPerTap * product(shape_by(problem_.spans, &SpanAxis::kernel));
-    const auto moving = [&](const Extent& array, const Extent& box, int bytes) {
-      const auto runs = static_cast<double>(BoxShape(array, box, 1, /*spaced=*/false).runs);
-      return product(box) * bytes * kPerByte * (runs > 1 ? kSlowdownOfRuns : 1) + runs * kPerRun;
-    };
-    return product(tiling.windows) * per_window +
-           moving(problem_.output, tiling.windows, problem_.bytes + problem_.index_bytes) +
-           moving(problem_.input, tiling.cells, problem_.bytes) +
-           (searches() ? moving(problem_.input, tiling.box, problem_.bytes) : 0);
-  }
-
-  [[nodiscard]] double count(const CellTiling& tiling) const {
-    double tiles = 1;
-    for (int a = 0; a < kBoxAxes; ++a)
-      tiles *= ceil_div(problem_.input[a] + tiling.shift[a], tiling.cells[a]);
-    return tiles;
-  }
-
-  // The cost of all tiles, over that of the array as one.
-  [[nodiscard]] double overwork(const CellTiling& tiling) const {
-    return count(tiling) * cost(tiling) / cost(tiling_of(problem_.input));
-  }
-
-  // About the job's time over that of its bytes. Large tiles save instructions, but few of them
-  // share a multiprocessor, and so its loads and stores overlap less.
-  [[nodiscard]] double slowness(const CellTiling& tiling) const {
-    constexpr double kInstructionsPerByte = 10;
-    constexpr double kLossPerHeldByte = 0.9e-6;
-    constexpr double kLossPerWindowByte = 1.7e-6;
-    const int window_bytes = problem_.bytes + problem_.index_bytes;
-    const double moved = product(problem_.input) * problem_.bytes * (searches() ? 2 : 1) +
-                         product(problem_.output) * window_bytes;
-    const double busy = count(tiling) * (cost(tiling) + kPerBlock) / kInstructionsPerByte / moved;
-    return std::hypot(1, busy) * (1 + kLossPerHeldByte * footprint(tiling) +
-                                  kLossPerWindowByte * product(tiling.windows) * window_bytes);
-  }
-
-  const PlaceProblem& problem_;
-  Extent array_;  // shifted
-  Extent granule_{1, 1, 1, 1, 1};
-  Extent shift_{};
-};
-
-}  // namespace
-
-PlaceProblem::PlaceProblem(const PoolProblem& whole, const SpanProblem& spans, PlaceJob job,
-                           IndexOrder order)
-    : spans(spans),
-      job(job),
-      input(shape_by(spans, &SpanAxis::input)),
-      output(shape_by(spans, &SpanAxis::output)),
-      bytes(bytes_of(whole.dtype)),
-      index_bytes(job == PlaceJob::kAddFromInput ? 0 : whole.index_bytes),
-      is_signed(contains(kSigned, whole.dtype)),
-      compact(whole.compact()),
-      is_float(contains(kFloats, whole.dtype)) {
-  if (order != IndexOrder::kRowMajor) renumbering = Renumbering(whole, order);
-  if (job == PlaceJob::kTake) return;
-  for (int a = 0; a < kSpatialAxes; ++a)
-    phases[a + 1] = phases_of(spans.axis[a], compact || index_bytes == 0);
-  if (product(phases) > 1 || whole.adaptive()) clash = clash_of(*this);
-}
-
-bool PlaceProblem::can_stray() const {
-  const auto is_covered = [](const SpanAxis& axis) {
-    return axis.start(axis.output - 1) <= 0 && axis.cells(0).end == axis.input;
-  };
-  return index_bytes > 0 && !compact && job != PlaceJob::kTake &&
-         !std::ranges::all_of(spans.axis, is_covered);
-}
-
-PlaceProblem PlaceProblem::in_whole_planes() const {
-  PlaceProblem changed = *this;
-  changed.clash = clash_of(*this);
-  changed.keeps_planes = true;
-  return changed;
-}
-
-std::optional<CellTiling> tile_cells(const PlaceProblem& problem, const DeviceLimits& limits) {
-  return CellTiler(problem).tile(limits);
+// Whether offsets within this box have 31 bits.
+bool is_near(const Extent& array, const Extent& box) {
+  return BoxLayout::in_place(array, box, 1).has_value();
 }
 
 BoxShape shape_of_box(const PlaceProblem& problem, const Extent& box) {
-  const int lanes =
-      problem.loads_x() ? kChunkBytes / problem.bytes : stored_lanes(problem.clash, problem.bytes);
-  return {problem.input, box, lanes, /*spaced=*/false};
+  if (!problem.loads_x())
+    return {problem.input, box, stored_lanes(problem.clash, problem.bytes), /*spaced=*/false};
+  return {problem.input, box, kChunkBytes / problem.bytes, /*spaced=*/true};
 }
 
-double count_phases(const PoolProblem& problem) {
-  double phases = 1;
-  if (const std::optional<SpanProblem> spans = SpanProblem::of(problem)) {
-    for (const SpanAxis& axis : spans->axis) phases *= phases_of(axis, problem.compact());
-  }
-  return phases;
-}
-
-Extent tile_windows(const PlaceProblem& problem, const DeviceLimits& limits) {
+// A tile of y that is one contiguous run.
+Extent run_of_windows(const PlaceProblem& problem, const DeviceLimits& limits) {
   constexpr int64_t kFewest = 128;
-  constexpr int64_t kMost = 256 * kPlaceBatch;
+  constexpr int64_t kMost = int64_t{256} * kPlaceBatch;
   const Extent& array = problem.output;
   Extent tile{};
   auto room =
       static_cast<int>(lesser(greater(volume(array) / limits.multiprocessors, kFewest), kMost));
   for (int a = kInnerAxis; a >= 0; --a) {
     // Offsets in x have 31 bits.
-    if (a == kOuterAxis)
-      room = static_cast<int>(lesser<int64_t>(room, INT32_MAX / dense_strides(problem.input)[a]));
+    if (a == kOuterAxis) {
+      room = static_cast<int>(
+          std::clamp<int64_t>(INT32_MAX / dense_strides(problem.input)[a], 1, room));
+    }
     const int granule = room >= kPlaceBatch ? kPlaceBatch : 1;
     const int cuts = ceil_div(array[a], room / granule * granule);
     tile[a] = room >= array[a] ? array[a] : round_up(ceil_div(array[a], cuts), granule);
     room = tile[a] == array[a] ? room / tile[a] : 1;
   }
   return tile;
+}
+
+class Tiler {
+ public:
+  Tiler(const PlaceProblem& problem, const DeviceLimits& limits)
+      : problem_(problem), limits_(limits) {
+    if (!problem.has_tiles_of_x()) {
+      array_ = problem.output;
+      granule_[kInnerAxis] = kSectorBytes / greater(problem.bytes, problem.index_bytes);
+      return;
+    }
+    array_ = problem.input;
+    granule_[kInnerAxis] = kSectorBytes / problem.bytes;
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      const SpanAxis& axis = problem.spans.axis[a];
+      const int stride = axis.period().cells;
+      // Only a block that patches zeros can see more windows than those over its cells.
+      if (problem.sees_planes && !problem.patches()) {
+        granule_[a + 1] = axis.input;
+        continue;
+      }
+      if (axis.period().windows > 1 || (stride > kLongestFollowedStride && !problem.searches()))
+        continue;
+      granule_[a + 1] = stride;
+      shift_[a + 1] = axis.output > 1 ? -axis.start(0) % stride : 0;
+      array_[a + 1] += shift_[a + 1];
+    }
+  }
+
+  [[nodiscard]] std::optional<PlaceTiling> best() const {
+    if (problem_.method == Method::kDirect) return tiling_of(run_of_windows(problem_, limits_));
+    const auto time_of = [&](const Extent& cut) -> double {
+      const std::optional<PlaceTiling> tiling = tiling_of(cut);
+      return tiling ? tiling->microseconds : INFINITY;
+    };
+    return tiling_of(search_tile(array_, granule_, time_of));
+  }
+
+ private:
+  [[nodiscard]] std::optional<PlaceTiling> tiling_of(const Extent& cut) const {
+    PlaceTiling tiling;
+    tiling.windows = cut;
+    if (problem_.has_tiles_of_x()) {
+      cover(cut, tiling);
+      if (!is_near(problem_.input, tiling.box)) return std::nullopt;
+    } else {
+      for (int a = 0; a < kBoxAxes; ++a) tiling.blocks *= ceil_div(array_[a], cut[a]);
+    }
+    if (product(tiling.windows) > kMostWindows || !is_near(problem_.output, tiling.windows))
+      return std::nullopt;
+    const Extent& windows = tiling.windows;
+    if (packs_ranks(problem_) && windows[1] * windows[2] * windows[3] > kPackedNumbers)
+      return std::nullopt;
+    // A batch of floats is then all in one phase.
+    const Extent granule = problem_.has_phases() ? problem_.phases : Extent{1, 1, 1, 1, 1};
+    tiling.walk = Seating::walk_in_batches(tiling.windows, granule, kPlaceBatch);
+    tiling.needs_repair = problem_.can_stray && !takes_strays(tiling);
+    tiling.prefetches_y =
+        problem_.has_tiles_of_x() &&
+        BoxShape(problem_.output, tiling.windows, 1, /*spaced=*/false).runs == 1 &&
+        volume(tiling.windows) * (problem_.bytes + problem_.index_bytes) <= kMostPrefetchedBytes;
+    if (!share_memory(tiling) || !choose_threads(problem_, limits_, tiling)) return std::nullopt;
+    return tiling;
+  }
+
+  // Sets the tiling's cells, and what follows from them.
+  void cover(const Extent& cells, PlaceTiling& tiling) const {
+    tiling.cells = tiling.box = cells;
+    tiling.has_whole_planes = true;
+    for (int a = 1; a <= kSpatialAxes; ++a) {
+      const SpanAxis& axis = problem_.spans.axis[a - 1];
+      const int stride = axis.period().cells;
+      int64_t halo = 0;
+      if (cells[a] >= axis.input) {
+        tiling.cells[a] = axis.input;
+        tiling.windows[a] = axis.output;
+      } else if (granule_[a] == stride && cells[a] % stride == 0) {
+        const int reaching_in = (axis.extent - 1) / stride;
+        tiling.shift[a] = shift_[a];
+        tiling.windows[a] = lesser(cells[a] / stride + reaching_in, axis.output);
+        halo = int64_t{reaching_in} * stride + greater(axis.extent - stride, 0);
+      } else {
+        tiling.windows[a] = axis.most_windows_anywhere_over(cells[a]);
+        halo = 2 * int64_t{axis.extent};
+      }
+      if (problem_.sees_planes) tiling.windows[a] = axis.output;
+      tiling.box[a] = static_cast<int>(
+          lesser<int64_t>(cells[a] + (problem_.searches() ? halo : 0), axis.input));
+      if (cells[a] < axis.input) tiling.has_whole_planes = false;
+    }
+    tiling.has_whole_slices = tiling.has_whole_planes && cells[kInnerAxis] == array_[kInnerAxis];
+    for (int a = 0; a < kBoxAxes; ++a)
+      tiling.blocks *= ceil_div(problem_.input[a] + tiling.shift[a], tiling.cells[a]);
+  }
+
+  [[nodiscard]] bool takes_strays(const PlaceTiling& tiling) const {
+    if (problem_.method == Method::kMarks || problem_.sees_planes) return true;
+    return tiling.has_whole_planes &&
+           (problem_.method == Method::kRivals || problem_.clash != Clash::kImpossible);
+  }
+
+  // Whether the parts fit.
+  bool share_memory(PlaceTiling& tiling) const {
+    int64_t cleared = 0;
+    int64_t loaded = 0;
+    int64_t notes = 0;
+    Strides pitch = dense_strides(problem_.input);
+    int64_t longest_pitch = INT32_MAX;
+    if (problem_.method == Method::kBox) {
+      const BoxShape shape = shape_of_box(problem_, tiling.box);
+      pitch = shape.pitch;
+      longest_pitch = shape.elements;
+      cleared = shape.elements * held_bytes(problem_.clash, problem_.bytes);
+      if (problem_.loads_x()) loaded = shape.elements * problem_.bytes;
+      if (stages_values(problem_)) loaded = (volume(tiling.windows) + 1) * problem_.bytes;
+      if (!problem_.writes_x()) notes = int64_t{tiling.walk.seats} * kNoteBytes;
+    } else if (problem_.method == Method::kRivals) {
+      cleared =
+          (volume(tiling.windows) + farthest_rival(tiling.windows) + 1) * int64_t{sizeof(uint32_t)};
+      if (problem_.patches()) loaded = volume(tiling.windows) * problem_.bytes;
+    } else if (problem_.method == Method::kMarks) {
+      cleared = sizeof(uint32_t) << kSlotBits;
+      loaded = sizeof(uint32_t);
+    }
+    if (cleared + loaded + notes > limits_.shared_bytes_per_block) return false;
+    // Along an axis with one cell, the pitch is that of the array and may be too long.
+    for (int a = 0; a < kBoxAxes; ++a)
+      tiling.pitch[a] = static_cast<int>(lesser(pitch[a], longest_pitch));
+    SharedParts& parts = tiling.parts;
+    if (problem_.method == Method::kDirect) return true;
+    parts.loaded = round_up(static_cast<int>(cleared), kClearedTogether);
+    parts.notes = parts.loaded + round_up(static_cast<int>(loaded), kChunkBytes);
+    parts.tile = parts.notes + round_up(static_cast<int>(notes), kChunkBytes);
+    parts.bounds = parts.tile + int{sizeof(BlockTile)};
+    parts.spares = parts.bounds + kIndexBoundsBytes;
+    return true;
+  }
+
+  // In rank.
+  [[nodiscard]] int farthest_rival(const Extent& windows) const {
+    const Extent pitch = rank_pitch_of(problem_, windows);
+    int farthest = 0;
+    for (int a = 1; a <= kSpatialAxes; ++a) {
+      const auto [apart, most] = problem_.rivalry[a - 1];
+      farthest += lesser(apart * most, windows[a] - 1) * pitch[a];
+    }
+    return farthest;
+  }
+
+  const PlaceProblem& problem_;
+  const DeviceLimits& limits_;
+  Extent array_{};  // shifted
+  Extent granule_{1, 1, 1, 1, 1};
+  Extent shift_{};
+};
+
+}  // namespace
+
+std::optional<PlaceTiling> best_tiling(const PlaceProblem& problem, const DeviceLimits& limits) {
+  return Tiler(problem, limits).best();
 }
 
 }  // namespace pyops::cuda
