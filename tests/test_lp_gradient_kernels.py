@@ -22,6 +22,7 @@ _GEOMETRIES = {
     "bands of lines": ((47, 1_201), Window((5,), 2, 2), False),
     "long lines": ((2, 40_003), Window((3,), 2, 1), False),
     "long lines with channels": ((9_001, 5), Window((4,), 1, ((3, 1),)), True),
+    "bands of a line with channels": ((3, 301, 70), Window((3,), 2, 1), True),
     "a dilated plane": ((150, 171), Window((3, 4), (2, 3), 2, (2, 3)), False),
     "far-reaching windows": ((120, 131), Window((17, 19), 2, 8), False),
 }

@@ -45,7 +45,10 @@ Launch window_by_window(const PoolProblem& problem, const SpanProblem& spans, co
 }  // namespace
 
 bool suits_small_norms(const PoolProblem& problem) {
-  return is_small_low_norm(problem) && has_channel_vectors(problem) && SpreadPlan::fits(problem);
+  // A cell is read once for each window over it, which costs less with more channels to a vector.
+  const double most_overlap = bytes_of(problem.dtype) > 2 ? 2 : 4.5;
+  return is_small_low_norm(problem) && has_channel_vectors(problem) &&
+         overlap_of(problem) < most_overlap && SpreadPlan::fits(problem);
 }
 
 Prepared prepare_small_norms(const PoolProblem& problem) {

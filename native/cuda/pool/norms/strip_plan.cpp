@@ -184,7 +184,7 @@ std::optional<StripPlan> plan_strips(const PoolProblem& problem, const DeviceLim
   const int bytes = bytes_of(problem.dtype);
   std::optional<Draft> best;
   double least = cost_in_tiles(problem, limits);
-  for (const int leader : {0, 1}) {
+  for (const int leader : {0, 1, 2}) {
     const std::optional<SmallProblem> led = led_by(*small, leader);
     if (!led) continue;
     for_each_draft(*led, bytes, [&](const Draft& draft) {

@@ -4,6 +4,7 @@
 #include <numeric>
 #include <utility>
 
+#include "cuda/pool/norms/geometry.h"
 #include "cuda/pool/wide.h"
 
 namespace pyops::cuda {
@@ -15,42 +16,6 @@ constexpr int kMostTapsInLine = 1024;
 static_assert(kMostTapsInLine < 1 << kTapCountBits);
 // Keeps the volume of whole slabs within 64 bits.
 constexpr int64_t kFarthestReach = 1 << 16;
-
-// The problem with all five axes alike, and those that have passes, slowest first.
-struct Geometry {
-  Geometry(const SmallProblem& given, int element_bytes, bool reads_slopes, NormJob job)
-      : problem(given),
-        bytes(element_bytes),
-        sum_bytes(greater(bytes, 4)),
-        window_bytes(reads_slopes ? sum_bytes : bytes),
-        job(job) {
-    for (int a = 0; a < kSpatialAxes; ++a) {
-      SmallAxis& each = problem.axis[a];
-      if (each.kernel == 1) each.dilation = 1;
-      if (is_identity(each)) each.stride = 1;
-      const bool may_skip = is_identity(each) && (passes > 0 || a + 1 < kSpatialAxes);
-      if (may_skip && passes > 0) continue;
-      if (may_skip && int64_t{problem.outer} * each.input <= INT32_MAX / 2) {
-        problem.outer *= each.input;
-        each = {};
-      } else {
-        pooled[passes++] = a + 1;
-      }
-    }
-    axis.front() = {.input = problem.outer, .output = problem.outer};
-    std::ranges::copy(problem.axis, axis.begin() + 1);
-    axis.back() = {.input = problem.inner, .output = problem.inner};
-  }
-
-  SmallProblem problem;
-  int bytes;
-  int sum_bytes;
-  int window_bytes;
-  NormJob job;
-  std::array<SmallAxis, kBoxAxes> axis;
-  std::array<int, kSpatialAxes> pooled{};
-  int passes = 0;
-};
 
 using Cut = NormCut;
 using Part = Stretch Cut::*;
@@ -73,7 +38,7 @@ LineOffsets lines_of(int64_t slab_bytes) {
 class Draft {
  public:
   // `counts` are strides, but along the line axis they are windows to a slab.
-  Draft(const Geometry& geometry, int line_axis, const Extent& counts)
+  Draft(const NormGeometry& geometry, int line_axis, const Extent& counts)
       : geometry_(geometry), line_(line_axis) {
     const Extent most = most_counts(geometry, line_);
     for (int a = 0; a < kBoxAxes; ++a) {
@@ -91,7 +56,7 @@ class Draft {
     lay_out();
   }
 
-  static Extent most_counts(const Geometry& geometry, int line_axis) {
+  static Extent most_counts(const NormGeometry& geometry, int line_axis) {
     Extent most;
     for (int a = 0; a < kBoxAxes; ++a) most[a] = strides_in(geometry.axis[a], geometry.job);
     most[line_axis] = ceil_div(
@@ -311,7 +276,7 @@ class Draft {
     return pass;
   }
 
-  const Geometry& geometry_;
+  const NormGeometry& geometry_;
   int line_;
   std::array<Cut, kBoxAxes> cuts_;
   Buffer cells_;
@@ -322,7 +287,7 @@ class Draft {
   int64_t used_ = 0;
 };
 
-Draft fit(const Geometry& geometry, int line_axis, double budget, int channel_bytes) {
+Draft fit(const NormGeometry& geometry, int line_axis, double budget, int channel_bytes) {
   Extent most = Draft::most_counts(geometry, line_axis);
   // Axes slower than the line axis go one place at a time.
   const int outer = most[kOuterAxis];
@@ -348,7 +313,7 @@ std::optional<NormTiling> tile_norms(const PoolProblem& problem, NormJob job,
   };
   if (!small || !has_small_slices(problem) || std::ranges::any_of(problem.axis, is_long))
     return std::nullopt;
-  const Geometry geometry(*small, bytes_of(problem.dtype), !job.sums && problem.p != 1, job);
+  const NormGeometry geometry(*small, bytes_of(problem.dtype), !job.sums && problem.p != 1, job);
   const auto budget_of = [&](int blocks) {
     return lesser(limits.shared_bytes_per_multiprocessor / blocks - kReservedBytes,
                   limits.shared_bytes_per_block - kReservedBytes);

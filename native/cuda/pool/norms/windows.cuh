@@ -25,9 +25,10 @@ inline bool has_rows_of_pairs(const PoolProblem& problem) {
 
 // What a thread takes side by side. All kinds add in the same order.
 enum class LaneKind : uint8_t {
-  kSlices,    // the same place in several outer slices
-  kChannels,  // a vector of channels
-  kPairs,     // a vector of a row, whose windows are two cells wide
+  kSlices,         // the same place in several outer slices
+  kChannels,       // a vector of channels
+  kLooseChannels,  // the same at any address, read element by element
+  kPairs,          // a vector of a row, whose windows are two cells wide
 };
 
 template <class T, LaneKind kKind>
@@ -37,7 +38,8 @@ class LpLanes {
   static constexpr int kCells = kKind == LaneKind::kSlices ? kSlices : kPerChunk<T>;
   static constexpr int kCellsPerWindow = kKind == LaneKind::kPairs ? 2 : 1;
   static constexpr int kWindows = kCells / kCellsPerWindow;
-  static constexpr int kChannels = kKind == LaneKind::kChannels ? kCells : 1;
+  static constexpr int kChannels = kSlices == 1 && kKind != LaneKind::kPairs ? kCells : 1;
+  static constexpr bool kAligned = kKind != LaneKind::kLooseChannels;
   static constexpr int kAlongRow = kKind == LaneKind::kPairs ? kWindows : 1;
 
   static SpreadPlan plan(const PoolProblem& problem, const SpanProblem& spans,
@@ -62,7 +64,7 @@ class LpLanes {
   template <int N, class Item>
   __device__ __forceinline__ Pack<Item, N> load(const Item* first, int slice) const {
     if constexpr (kSlices == 1) {
-      return load_pack<Item, N>(first);
+      return load_pack<Item, N, kAligned>(first);
     } else {
       Pack<Item, N> items;
 #pragma unroll
@@ -74,7 +76,7 @@ class LpLanes {
   template <int N, class Item>
   __device__ __forceinline__ void store(Item* first, int slice, const Pack<Item, N>& items) const {
     if constexpr (kSlices == 1) {
-      store_pack(first, items);
+      store_vector<kAligned>(first, items);
     } else {
 #pragma unroll
       for (int s = 0; s < N; ++s) {
@@ -217,18 +219,20 @@ template <class Norm, bool kHasPairs, class Make>
 auto in_widest_lanes(const PoolProblem& problem, const Make& make) {
   using enum LaneKind;
   using Queue = decltype(make(std::integral_constant<LaneKind, kSlices>{}));
-  const Queue in_slices = make(std::integral_constant<LaneKind, kSlices>{});
+  Queue anywhere = make(std::integral_constant<LaneKind, kSlices>{});
   Queue in_vectors;
   if constexpr (kIsLow<Norm>) {
-    if (has_channel_vectors(problem))
+    if (has_channel_vectors(problem)) {
       in_vectors = make(std::integral_constant<LaneKind, kChannels>{});
+      anywhere = make(std::integral_constant<LaneKind, kLooseChannels>{});
+    }
     if constexpr (kHasPairs) {
       if (has_rows_of_pairs(problem)) in_vectors = make(std::integral_constant<LaneKind, kPairs>{});
     }
   }
-  if (!in_vectors) return in_slices;
-  return Queue([in_vectors, in_slices](const Call& call, const auto& data) {
-    (data.are_aligned() ? in_vectors : in_slices)(call, data);
+  if (!in_vectors) return anywhere;
+  return Queue([in_vectors, anywhere](const Call& call, const auto& data) {
+    (data.are_aligned() ? in_vectors : anywhere)(call, data);
   });
 }
 
