@@ -1,4 +1,4 @@
-"""The average gradient's kernels for little overlap, which take only larger arrays."""
+"""The average gradient's kernels that take only larger arrays."""
 
 from dataclasses import replace
 
@@ -34,15 +34,43 @@ _GEOMETRIES = {
     ],
 }
 
+_RING_GEOMETRIES = {
+    "rows that join in shared memory": ((41, 83, 79), Window((3, 3), 1, 1), False),
+    "a deep ring": ((3, 301, 297), Window((7, 6), 1, ((6, 2), (0, 4))), False),
+    "classes of rows": ((2, 211, 213, 3), Window((3, 3), (2, 1), 2, (3, 2)), True),
+    "classes without windows": ((1, 523, 511), Window((3, 2), (2, 3), 1, (4, 2)), False),
+    "skipped rows": ((1, 401, 667), Window((2, 3), 2, 1, 2, ceil_mode=True), False),
+    "taps along two axes": ((1, 61, 67, 71), Window((3, 3, 3), (1, 2, 1), 1), False),
+    "short lines": ((9_001, 31), Window((5,), 1, 2), False),
+    "vectors of channels": ((2, 59, 61, 40), Window((4, 3), 1, 1), True),
+}
+
+
+def _shifted_problem(operator, geometry, dtype, rng):
+    problem = pooling_problem(operator, Pooling(*geometry), dtype, rng)
+    shifted = replace(problem.output_layout, shift_elements=pick(rng, (0, 1, 3)))
+    return replace(problem, output_layout=shifted)
+
 
 @pytest.mark.multi_tile
 @every_kernel(*_GEOMETRIES, but="cuda.tiled")
 def test_windows_that_hardly_overlap(kernel):
     rng = np.random.default_rng(13)
-    problems = []
-    for geometry in _GEOMETRIES[kernel.operator]:
-        for dtype in (np.float32, pick(rng, FLOATS)):
-            problem = pooling_problem(kernel.operator, Pooling(*geometry), dtype, rng)
-            shifted = replace(problem.output_layout, shift_elements=pick(rng, (0, 1, 3)))
-            problems.append(replace(problem, output_layout=shifted))
+    problems = [
+        _shifted_problem(kernel.operator, geometry, dtype, rng)
+        for geometry in _GEOMETRIES[kernel.operator]
+        for dtype in (np.float32, pick(rng, FLOATS))
+    ]
+    kernel.check_all(problems)
+
+
+@pytest.mark.multi_tile
+@every_kernel("avg_pool_grad", only=("cuda.tiled", "cuda.wide"))
+def test_overlapping_and_dilated_windows(kernel):
+    rng = np.random.default_rng(14)
+    problems = [
+        _shifted_problem(kernel.operator, geometry, dtype, rng)
+        for geometry in _RING_GEOMETRIES.values()
+        for dtype in (np.float32, pick(rng, FLOATS))
+    ]
     kernel.check_all(problems)

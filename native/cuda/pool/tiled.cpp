@@ -5,6 +5,7 @@
 #include "cuda/pool/lanes/lanes.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/retrace/slices.h"
+#include "cuda/pool/ring/ring.h"
 #include "cuda/pool/stacks/stacks.h"
 #include "cuda/pool/tiled.h"
 #include "cuda/pool/wide.h"
@@ -93,16 +94,32 @@ bool suits_gather(const PoolProblem& problem) {
   return problem.inner == 1 && (row_bytes % kChunkBytes == 0 || !suits_spread(problem));
 }
 
+// The ring beats gather only on stride-1 planes, and most where their rows aren't vectors.
+std::optional<Launch> ring_instead_of_gather(const PoolProblem& problem, pyops_device device) {
+  constexpr double kCostOfVectors = 1.7;
+  constexpr double kCostOfElements = 2.5;
+  const auto& [depth, height, width] = problem.axis;
+  if (problem.index_bytes > 0 || problem.inner > 1 || width.stride > 1 ||
+      problem.input_count() < kManyCells)
+    return std::nullopt;
+  const bool has_vectors = width.input % 4 == 0;
+  if (has_vectors && depth.kernel > 1) return std::nullopt;
+  return spread_by_ring(problem, has_vectors ? kCostOfVectors : kCostOfElements, device);
+}
+
 Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device) {
   const std::optional<SmallProblem> small = narrowed(problem);
   if (!small) return Refusal{"an axis has 2^31 cells or more"};
   if (suits_gather(problem)) {
     if (std::optional<Launch> launch = prepare_gather(problem, *small, limits_of(device)))
-      return *std::move(launch);
+      return ring_instead_of_gather(problem, device).value_or(*std::move(launch));
   }
   if (problem.index_bytes == 0 && suits_spread(problem))
     return Refusal{"the wide kernel is faster where windows hardly overlap"};
   if (problem.index_bytes == 0 && suits_axiswise_gradient(problem)) {
+    const double cost_of_lanes = is_dilated(problem) ? 4 : 2.5;
+    if (std::optional<Launch> launch = spread_by_ring(problem, cost_of_lanes, device))
+      return *std::move(launch);
     if (std::optional<Launch> launch = prepare_axiswise_gradient(problem, device))
       return *std::move(launch);
   }

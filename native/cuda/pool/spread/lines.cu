@@ -78,14 +78,18 @@ __global__ void __launch_bounds__(kSpreadThreads)
   }
 }
 
+bool is_trivial(const SpanAxis& axis) {
+  return axis.input == 1 && axis.output == 1 && axis.kernel == 1;
+}
+
 }  // namespace
 
 std::optional<Launch> spread_in_lines(const PoolProblem& problem, const SpanProblem& spans) {
   const SpanAxis& axis = spans.axis[2];
   const int64_t length = int64_t{axis.input} * spans.inner;
-  if (!has_one_axis(spans) || is_dilated(problem) || axis.most_windows_over(1) > 2 ||
-      axis.output > axis.input || spans.inner > kMostChannels || length < kPerBlock / 2 ||
-      length > INT32_MAX - 2 * kPerBlock)
+  if (!is_trivial(spans.axis[0]) || !is_trivial(spans.axis[1]) || is_dilated(problem) ||
+      axis.most_windows_over(1) > 2 || axis.output > axis.input || spans.inner > kMostChannels ||
+      length < kPerBlock / 2 || length > INT32_MAX - 2 * kPerBlock)
     return std::nullopt;
   return visit_float(problem.dtype, [&]<class Stored>(Stored) {
     using T = Native<Stored>;

@@ -115,7 +115,7 @@ __global__ void __launch_bounds__(kThreads, 8)
       int w = row.begin;
       const auto store_cells = [&](int end, const Vector& vector) {
 #pragma unroll 1
-        for (; w < end; ++w, cell += problem.inner) store_pack<T, kLanes, kAligned>(cell, vector);
+        for (; w < end; ++w, cell += problem.inner) store_vector<kAligned>(cell, vector);
       };
       store_cells(row.shared_end, shared);
       store_cells(row.covered_end, own);

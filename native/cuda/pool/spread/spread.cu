@@ -1,6 +1,7 @@
 // The average's gradient for any windows: each cell sums the shares of those over it.
 #include "cuda/flat_fill.cuh"
 #include "cuda/pool/reducers.cuh"
+#include "cuda/pool/ring/ring.h"
 #include "cuda/pool/spread/spread.cuh"
 #include "cuda/pool/wide.h"
 
@@ -134,34 +135,33 @@ Launch to_cells(const PoolProblem& problem, const SpanProblem& spans) {
   }};
 }
 
-// By whichever of the kernels for little overlap suits.
+// By whichever kernel suits, of those whose threads use their set-up for many cells.
 std::optional<Launch> with_shared_set_up(const PoolProblem& problem, const SpanProblem& spans,
                                          pyops_device device) {
   // Kernels with shared memory take longer to start.
   constexpr int64_t kLeastCells = 1 << 18;
-  // Marching is best with narrow elements, few channels and tiny planes.
-  constexpr int64_t kLeastBytesToPrefer = 8 << 20;
-  constexpr int64_t kLeastPlaneForPeriods = 128;
-  const int bytes = bytes_of(problem.dtype);
-  const bool has_vectors = has_channel_vectors(problem);
-  if (!has_vectors && problem.input_count() < kLeastCells) return std::nullopt;
-  const auto in_vectors_or_periods = [&] {
-    return has_vectors ? spread_in_regions(problem, spans)
-                       : spread_in_periods(problem, spans, limits_of(device));
-  };
-  const auto otherwise = [&]() -> std::optional<Launch> {
+  // Up to these costs, the ring beats regions of few channels, cells in vectors and single cells.
+  constexpr double kCostOfNarrowRegions = 1.6;
+  constexpr double kCostOfVectors = 2.5;
+  constexpr double kCostOfCells = 12;
+  // On one axis the ring needs several lines to take side by side.
+  constexpr int kFewLines = 16;
+  const auto ring = [&](double most_cost) -> std::optional<Launch> {
     if (problem.input_count() < kLeastCells) return std::nullopt;
-    return has_one_axis(spans) ? spread_in_lines(problem, spans)
-                               : spread_by_marching(problem, spans, device);
+    return spread_by_ring(problem, most_cost, device);
   };
-  const bool marches_first = !has_one_axis(spans) &&
-                             problem.input_count() * bytes >= kLeastBytesToPrefer &&
-                             (has_vectors ? problem.inner * bytes < 2 * kSectorBytes
-                                          : bytes != sizeof(float) || problem.inner > 1 ||
-                                                problem.input_plane() < kLeastPlaneForPeriods);
-  if (std::optional<Launch> launch = marches_first ? otherwise() : in_vectors_or_periods())
-    return launch;
-  return marches_first ? in_vectors_or_periods() : otherwise();
+  if (has_channel_vectors(problem)) {
+    if (problem.inner * bytes_of(problem.dtype) < 2 * kSectorBytes) {
+      if (std::optional<Launch> launch = ring(kCostOfNarrowRegions)) return launch;
+    }
+    if (std::optional<Launch> launch = spread_in_regions(problem, spans)) return launch;
+    return ring(kCostOfVectors);
+  }
+  if (problem.input_count() < kLeastCells) return std::nullopt;
+  if (spans.outer < kFewLines) {
+    if (std::optional<Launch> launch = spread_in_lines(problem, spans)) return launch;
+  }
+  return ring(kCostOfCells);
 }
 
 template <class T>
@@ -173,13 +173,13 @@ Launch spread(const PoolProblem& problem, const SpanProblem& spans, pyops_device
       !is_dilated(problem)) {
     return over_planes<T>(problem, width);
   }
+  if (std::optional<Launch> launch = with_shared_set_up(problem, spans, device)) return *launch;
   double terms = 1;
   for (const SpanAxis& axis : spans.axis) {
     const int windows = axis.most_windows_over(1);
     terms *= axis.extent > axis.kernel ? lesser(windows, axis.kernel) : windows;
   }
   if (terms > kMostFloatTerms) return to_cells<T, 1, double>(problem, spans);
-  if (std::optional<Launch> launch = with_shared_set_up(problem, spans, device)) return *launch;
   const Launch singly = to_cells<T, 1, Sum<T>>(problem, spans);
   if (has_channel_vectors(problem)) {
     return {

@@ -46,22 +46,10 @@ struct SpreadPlan {
   Grid grid;
 };
 
-inline bool is_trivial(const SpanAxis& axis) {
-  return axis.input == 1 && axis.output == 1 && axis.kernel == 1;
-}
-
-inline bool has_one_axis(const SpanProblem& spans) {
-  return is_trivial(spans.axis[0]) && is_trivial(spans.axis[1]);
-}
-
-// Each gives nothing unless the windows are undilated and few share a cell. Periods also want many
-// slices, regions whole vectors of channels, lines one long axis, and marching more than one.
-std::optional<Launch> spread_in_periods(const PoolProblem& problem, const SpanProblem& spans,
-                                        const DeviceLimits& limits);
+// Each gives nothing unless the windows are undilated and few share a cell. Regions also want whole
+// vectors of channels, and lines one long axis.
 std::optional<Launch> spread_in_regions(const PoolProblem& problem, const SpanProblem& spans);
 std::optional<Launch> spread_in_lines(const PoolProblem& problem, const SpanProblem& spans);
-std::optional<Launch> spread_by_marching(const PoolProblem& problem, const SpanProblem& spans,
-                                         pyops_device device);
 
 template <class Number>
 __device__ __forceinline__ Number reciprocal_of(int terms) {
@@ -73,6 +61,17 @@ __device__ __forceinline__ Number reciprocal_of(int terms) {
 template <class Number>
 __device__ __forceinline__ Number share_of(const SpanAxis& axis, int window) {
   return reciprocal_of<Number>(axis.divisor(window));
+}
+
+// Unless `kAligned`, the address need only suit one element. Results seldom have such addresses,
+// even where inputs do.
+template <bool kAligned, class T, int N>
+__device__ __forceinline__ void store_vector(T* address, const Pack<T, N>& vector) {
+  if (kAligned || misalignment(address, N) == 0) {
+    store_pack(address, vector);
+  } else {
+    store_pack<T, N, false>(address, vector);
+  }
 }
 
 using Place = std::array<int, kSpatialAxes>;
