@@ -47,16 +47,22 @@ bool suits_slide(const PoolProblem& problem) {
 // Lanes have no room on adaptive axes, so there they may all do the same.
 bool may_go_in_pieces(const PoolProblem& problem, const LaneJob& job) {
   constexpr int64_t kManyTaps = 49;
+  constexpr int64_t kLongRow = 12;
+  constexpr double kLittleOverlap = 1.5;
   if (problem.adaptive()) return true;
-  return job.order == IndexOrder::kRowMajor && problem.tap_count() >= kManyTaps &&
-         suits_long_forward(problem);
+  // Columns would take these norms first.
+  if (problem.reduction == Reduction::kLp &&
+      (problem.tap_count() < kManyTaps || overlap_of(problem) >= kLittleOverlap))
+    return false;
+  return job.order == IndexOrder::kRowMajor && suits_long_forward(problem) &&
+         (problem.tap_count() >= kManyTaps || problem.axis[2].kernel >= kLongRow);
 }
 
 }  // namespace
 
 WalkPlan plan_walk(const PoolProblem& problem, const LaneJob& job, const DeviceLimits& limits) {
   // As a multiple of the memory's time, after a wait.
-  constexpr double kUnbeaten = 1.3;
+  constexpr double kUnbeaten = 1.15;
   constexpr double kWaitForDirect = 1000;
   const double memory = memory_cycles(problem, limits);
   double least = may_go_in_pieces(problem, job) ? pieces_cycles(problem, job, limits) : INFINITY;

@@ -138,7 +138,7 @@ double direct_cycles(const PoolProblem& problem, const LaneShapes& shapes,
                             (problem.index_bytes > 0 ? taps * kPerCode + kPerIndex : 0);
   const double windows = static_cast<double>(problem.output_count()) * shapes.waste /
                          kWorkPerCycle / limits.multiprocessors;
-  return taps * kWaitPerTap +
+  return taps * (kWaitPerTap + 2 * shapes.work_to_lift * shapes.form.lanes) +
          combined(windows * per_window, windows * lines * kPerLine, memory_cycles(problem, limits));
 }
 
