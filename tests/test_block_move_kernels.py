@@ -69,19 +69,28 @@ def _multi_tile_problems(function):
 
 @every_kernel(*MOVES)
 def test_random_small_problems(kernel):
-    problems = _small_problems(kernel.operator)
-    # That kernel only chooses differently between the others' paths.
-    kernel.check_all(problems[:60] if kernel.name.endswith("small") else problems)
+    kernel.check_all(_small_problems(kernel.operator))
 
 
 @pytest.mark.multi_tile
-@every_kernel(*MOVES, but="small")
+@every_kernel(*MOVES)
 def test_problems_of_many_tiles(kernel):
     kernel.check_all(_multi_tile_problems(kernel.operator))
 
 
 @pytest.mark.multi_tile
-@every_kernel("batch_to_space", but="small")
+@every_kernel(*MOVES, only="untiled")
+def test_problems_that_are_large_enough_to_gather(kernel):
+    rng = np.random.default_rng([6, MOVES.index(kernel.operator)])
+    problems = [
+        random_block_problem(kernel.operator, dtype, rng, least_elements=40_000)
+        for dtype in BY_SIZE[:4] * 8
+    ]
+    kernel.check_all(problems)
+
+
+@pytest.mark.multi_tile
+@every_kernel("batch_to_space")
 def test_copies_between_any_two_layouts(kernel):
     """With a block of 1, this is the copy with which plans stage operands."""
     rng = np.random.default_rng(3)
@@ -98,7 +107,7 @@ def test_copies_between_any_two_layouts(kernel):
 
 
 @pytest.mark.large
-@every_kernel("batch_to_space", but=("small", "reference"))
+@every_kernel("batch_to_space", but=("untiled", "reference"))
 def test_short_cropped_rows_of_a_result_too_large_for_the_caches(kernel):
     rng = np.random.default_rng(5)
     margins, dtype = ((1, 1), (2, 0)), BY_SIZE[1]

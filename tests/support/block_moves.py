@@ -64,7 +64,7 @@ def random_layout(rng, ndim):
     )
 
 
-def random_block_problem(function, dtype, rng):
+def random_block_problem(function, dtype, rng, least_elements=1):
     axes, last = pick(rng, (1, 2, 2, 3)), bool(rng.random() < 0.4)
     block = tuple(pick(rng, (1, 2, 2, 2, 3, 4, 5, 8, 11)[: 15 - 3 * axes]) for _ in range(axes))
     sizes, margins = [], []
@@ -77,6 +77,7 @@ def random_block_problem(function, dtype, rng):
         margins.append((before, after))
     carried = [int(n) for n in rng.integers(1, 4, pick(rng, (1, 2, 2, 3)) - last or 1)]
     shape = (*carried, *sizes, *([pick(rng, (1, 2, 3, 4, 8, 16, 19))] if last else []))
+    shape = (shape[0] * math.ceil(least_elements / max(math.prod(shape), 1)), *shape[1:])
     mode = "DCR" if "batch" in function else pick(rng, ("DCR", "CRD"))
     problem = block_problem(function, shape, block, dtype, rng, tuple(margins), last, mode)
     problem.input_layout = pick(rng, (DENSE, random_layout(rng, len(shape))))

@@ -7,9 +7,6 @@ namespace pyops::cuda {
 
 // Each accepts every problem.
 Launch prepare_tiled_copy(const CopyProblem& problem, pyops_device device);
-Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device);
 Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device device);
-
-Launch gathered_if_faster(const CopyProblem& problem, Launch otherwise);
 
 }  // namespace pyops::cuda

@@ -2,7 +2,7 @@
 #include <cstdlib>
 
 #include "cuda/copy/copy.h"
-#include "cuda/copy/tiling.h"
+#include "cuda/copy/gathered.h"
 #include "cuda/fast_divide.h"
 #include "cuda/kernels.h"
 #include "cuda/launch.cuh"
@@ -16,6 +16,8 @@ constexpr int kMostPerThread = 4;
 constexpr int kLongRunBytes = 64;
 // These are moved sooner than a block gets through the phases of a tile.
 constexpr int kFewElements = 400'000;
+// Fewer take no time to speak of, even one to a thread.
+constexpr int kLeastGatheredElements = 30'000;
 
 template <class T>
 __global__ void copy_plainly(const CopyProblem problem, const char* source, char* destination) {
@@ -123,36 +125,49 @@ bool suits_direct_copy(const CopyProblem& problem) {
   return true;
 }
 
-Launch prepare_aligned_copy(const CopyProblem& problem, pyops_device device, int64_t few_elements) {
-  if (suits_direct_copy(problem)) return prepare_direct_copy(problem);
-  return gathered_if_faster(problem, problem.count() <= few_elements
-                                         ? prepare_direct_copy(problem)
-                                         : prepare_tiled_copy(problem, device));
+Launch prepare_streamed(const CopyProblem& problem, pyops_device device) {
+  return suits_direct_copy(problem) ? prepare_direct_copy(problem)
+                                    : prepare_tiled_copy(problem, device);
 }
 
-// Up to `few_elements` take no tiles.
-Launch prepare_copy(const CopyProblem& problem, pyops_device device, int64_t few_elements) {
-  const CopyProblem wide = widened(problem);
-  const Launch narrow_launch = prepare_aligned_copy(problem, device, few_elements);
-  if (wide.element_bytes == problem.element_bytes) return narrow_launch;
-  return {[narrow_launch, wide_launch = prepare_aligned_copy(wide, device, few_elements),
-           alignment = wide.element_bytes](const Call& call) {
+std::optional<Launch> prepare_untiled(const CopyProblem& problem) {
+  if (problem.count() >= kLeastGatheredElements && !suits_direct_copy(problem)) {
+    if (const std::optional<GatheredCopy> copy = plan_gathered(problem))
+      return prepare_gathered_copy(problem, *copy);
+  }
+  if (problem.count() > kFewElements) return std::nullopt;
+  return prepare_direct_copy(problem);
+}
+
+// The first is for the widened problem, and needs addresses that suit its elements.
+Launch by_alignment(const Launch& wide, int wide_bytes, const Launch& narrow) {
+  return {[=](const Call& call) {
     const auto addresses =
         reinterpret_cast<uintptr_t>(call.data[0]) | reinterpret_cast<uintptr_t>(call.data[1]);
-    (addresses % alignment == 0 ? wide_launch : narrow_launch).run(call);
+    (addresses % wide_bytes == 0 ? wide : narrow).run(call);
   }};
 }
 
-Prepared prepare_small_copy(const CopyProblem& problem, pyops_device device) {
-  if (widened(problem).count() > kFewElements) return Refusal{"tiles are faster at this size"};
-  return prepare_copy(problem, device, kFewElements);
+Prepared prepare_streamed_copy(const CopyProblem& problem, pyops_device device) {
+  const CopyProblem wide = widened(problem);
+  const Launch launch = prepare_streamed(wide, device);
+  if (wide.element_bytes == problem.element_bytes) return launch;
+  return by_alignment(launch, wide.element_bytes, prepare_streamed(problem, device));
+}
+
+Prepared prepare_untiled_copy(const CopyProblem& problem, pyops_device device) {
+  const CopyProblem wide = widened(problem);
+  std::optional<Launch> launch = prepare_untiled(wide);
+  if (wide.element_bytes == problem.element_bytes) {
+    if (launch) return *launch;
+  } else if (const std::optional<Launch> narrow = prepare_untiled(problem); launch || narrow) {
+    return by_alignment(launch ? *launch : prepare_streamed(wide, device), wide.element_bytes,
+                        narrow ? *narrow : prepare_streamed(problem, device));
+  }
+  return Refusal{"tiles are faster"};
 }
 
 }  // namespace
-
-Prepared prepare_tuned_copy(const CopyProblem& problem, pyops_device device) {
-  return prepare_copy(problem, device, 0);
-}
 
 Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/) {
   const auto kernel =
@@ -164,8 +179,8 @@ Prepared prepare_plain_copy(const CopyProblem& problem, pyops_device /*device*/)
 }
 
 void add_copying_kernels(KernelList& list) {
-  add_copy_kernels(list, "small", prepare_small_copy);
-  add_copy_kernels(list, "streamed", prepare_tuned_copy);
+  add_copy_kernels(list, "untiled", prepare_untiled_copy);
+  add_copy_kernels(list, "streamed", prepare_streamed_copy);
   add_copy_kernels(list, "reference", prepare_plain_copy);
 }
 
