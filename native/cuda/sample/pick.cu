@@ -21,6 +21,10 @@ constexpr int kGroupsPerThread = MaskTiling::kMostGroups / kMostThreads;
 // Beyond this, blocks take several turns and so sum the groups less often.
 constexpr int kMostBlocksPerEntry = 2048;
 constexpr int kMostPicksOfTeams = 6000;
+// More blocks don't fit beside a long count. Started early, they would crowd onto the first
+// multiprocessors to finish it.
+constexpr int kMostEarlyBlocks = 200;
+constexpr int64_t kLongCountBytes = 60 << 20;
 
 // How many lanes of this team pass true.
 template <int kTeam>
@@ -217,7 +221,10 @@ void pick_from_mask(const MaskTiling& tiling, const MaskData& mask, const Draw& 
   const int blocks_per_entry = static_cast<int>(
       lesser<int64_t>(ceil_div<int64_t>(draw.format.count, threads / team), kMostBlocksPerEntry));
   const int64_t entries_at_once = lesser<int64_t>(tiling.entries, INT32_MAX / kMostBlocksPerEntry);
-  const Grid grid{entries_at_once * blocks_per_entry, threads, 0, can_start_early};
+  const int64_t blocks = entries_at_once * blocks_per_entry;
+  const bool would_crowd = team == kFullTeam && blocks > kMostEarlyBlocks &&
+                           mask.bytes != nullptr && tiling.entries * tiling.size >= kLongCountBytes;
+  const Grid grid{blocks, threads, 0, can_start_early && !would_crowd};
   launch(team == 1 ? pick_in_teams<1> : pick_in_teams<kFullTeam>, grid, call.stream, tiling, mask,
          draw, FastDivisor(blocks_per_entry), greater(ceil_div(tiling.groups, threads), 1));
 }
