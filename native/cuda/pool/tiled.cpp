@@ -3,6 +3,7 @@
 
 #include "cuda/kernels.h"
 #include "cuda/pool/lanes/lanes.h"
+#include "cuda/pool/pieces/band_plan.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/retrace/slices.h"
 #include "cuda/pool/ring/ring.h"
@@ -26,20 +27,17 @@ bool is_too_wide_for_columns(const PoolProblem& problem) {
                        : has_vectors && overlap < 4 && problem.tap_count() >= kManyTaps;
 }
 
-bool is_unpadded(const Axis& axis) {
-  return axis.adaptive ||
-         (axis.pad_before == 0 && (axis.output - 1) * axis.stride + axis.kernel <= axis.input);
-}
-
 // Pieces read every tap of every window, in few instructions: that suits large windows that overlap
 // little, as adaptive ones do.
-bool suits_pieces(const PoolProblem& problem) {
+bool suits_pieces(const PoolProblem& problem, pyops_device device) {
   constexpr double kLittleOverlap = 1.5;
   constexpr double kLittleOverlapOfVectors = 2.5;
+  constexpr double kLittleAdaptiveOverlap = 6;
   constexpr int64_t kLongChannelBytes = 256;
   // Below this, too few tiles follow one another for loads and folds to overlap.
   constexpr int64_t kLargeBytes = 64 << 20;
   if (problem.reduction == Reduction::kLp || !suits_long_forward(problem)) return false;
+  if (suits_bands(problem, limits_of(device))) return true;
   const double overlap = overlap_of(problem);
   const bool overlaps_little = overlap <= kLittleOverlap;
   const int64_t taps = problem.tap_count();
@@ -48,8 +46,8 @@ bool suits_pieces(const PoolProblem& problem) {
     if (problem.adaptive()) return taps >= 6 || bytes <= 2;
     return overlap < kLittleOverlapOfVectors && taps >= (overlaps_little ? 9 : 16);
   }
-  if (!overlaps_little && !problem.adaptive()) return false;
-  if (!std::ranges::all_of(problem.axis, is_unpadded) ||
+  if (overlap > (problem.adaptive() ? kLittleAdaptiveOverlap : kLittleOverlap)) return false;
+  if (!is_unpadded(problem) ||
       (problem.inner * bytes > kLongChannelBytes && problem.output_plane() > 1))
     return false;
   if (taps >= (overlaps_little ? 16 : 28)) return true;
@@ -58,7 +56,8 @@ bool suits_pieces(const PoolProblem& problem) {
 }
 
 Prepared prepare_tiled_forward(const PoolProblem& problem, pyops_device device) {
-  if (suits_pieces(problem)) return Refusal{"the wide kernel is faster on windows this large"};
+  if (suits_pieces(problem, device))
+    return Refusal{"the wide kernel is faster on windows this large"};
   if (suits_lanes(problem)) {
     if (std::optional<Launch> launch = prepare_lanes(problem, device)) return *std::move(launch);
   }

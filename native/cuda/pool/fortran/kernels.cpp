@@ -3,6 +3,7 @@
 
 #include "cuda/pool/fortran/fortran.h"
 #include "cuda/pool/lanes/lanes.h"
+#include "cuda/pool/pieces/band_plan.h"
 #include "cuda/pool/place/place.h"
 #include "cuda/pool/stacks/stacks.h"
 #include "cuda/pool/wide.h"
@@ -37,6 +38,8 @@ bool is_faster_in_rounds(const PoolProblem& problem) {
 
 Prepared prepare_finding(const PreparePool& row_major, const PoolProblem& problem,
                          pyops_device device) {
+  if (auto launch = prepare_bands(problem, device, IndexOrder::kColumnMajor))
+    return *std::move(launch);
   if (!is_faster_in_rounds(problem)) {
     if (auto launch = prepare_lane_extremes(problem, device, IndexOrder::kColumnMajor))
       return *std::move(launch);

@@ -15,6 +15,14 @@ struct WideResults {
   bool keeps_sums;  // as States of the fold's Joiner
 };
 
+// Calls `visit(Index{})` with a type of this size.
+template <class Visit>
+__device__ __forceinline__ void visit_index(int bytes, const Visit& visit) {
+  if (bytes == sizeof(uint64_t)) return visit(uint64_t{});
+  if (bytes == sizeof(uint32_t)) return visit(uint32_t{});
+  bytes == 1 ? visit(uint8_t{}) : visit(uint16_t{});
+}
+
 // What the pieces of a selection leave, and a way to join two in either order.
 template <class Fold>
 struct Candidate {

@@ -1,4 +1,5 @@
 // Which kernel folds a problem's windows, and the two that take any of them.
+#include "cuda/pool/pieces/band_plan.h"
 #include "cuda/pool/pieces/direct.cuh"
 #include "cuda/pool/pieces/staged.cuh"
 #include "cuda/pool/wide.h"
@@ -53,6 +54,7 @@ Prepared prepare_wide(const PoolProblem& problem, pyops_device device, bool keep
     return Refusal{"p is too far from 1 for float32"};
   const WideJob job{problem, *spans, limits_of(device), keeps_sums};
   if (std::optional<Launch> launch = prepare_whole(job)) return *std::move(launch);
+  if (std::optional<Launch> launch = prepare_bands(problem, device)) return *std::move(launch);
   return visit_folds_or_norm(problem, [&]<class Folds>(Folds) -> Prepared {
     if (std::optional<Launch> launch = prepare_direct<Folds>(job)) return *std::move(launch);
     if (std::optional<Launch> launch = prepare_walk(job)) return *std::move(launch);

@@ -7,7 +7,7 @@
 
 namespace pyops::cuda {
 
-// One piece of one window. A cell's code counts row-major in a piece of full size.
+// One piece of one window.
 struct Piece {
   // `place` is the piece's in WideProblem::all_pieces().
   __device__ __forceinline__ Piece(const WideProblem& problem, const Extent& place) : first(place) {
@@ -24,20 +24,11 @@ struct Piece {
       first[a + 1] = cells.begin;
       size[a] = settled(cells.end - cells.begin);
       terms *= axis.spans.divisor(window);
-      first_index +=
-          (cells.begin - (problem.compact ? axis.spans.start(window) : 0)) * axis.index_step;
+      first_index += problem.first_index(a, window, cells.begin);
       pixel = pixel * axis.spans.output + window;
       number = number * axis.pieces.divisor() + piece;
     }
     position = (pixel * problem.pieces + number) * problem.inner + place[kInnerAxis];
-  }
-
-  [[nodiscard]] __device__ __forceinline__ int64_t index_of(const WideProblem& problem,
-                                                            uint32_t code) const {
-    const uint32_t cell = problem.axis[2].length.take_digit(code);
-    const uint32_t row = problem.axis[1].length.take_digit(code);
-    return first_index + code * problem.axis[0].index_step + row * problem.axis[1].index_step +
-           cell;
   }
 
   Extent first;  // the coordinates of its first element
@@ -98,7 +89,8 @@ __device__ __forceinline__ void store_piece(const WideProblem& problem, const Fo
 #pragma unroll
     for (int lane = 0; lane < kLanes; ++lane) {
       indices.at[lane] =
-          piece.index_of(problem, Fold::code(states[lane / Fold::kPerWord], lane % Fold::kPerWord));
+          piece.first_index + problem.index_of<int64_t>(
+                                  Fold::code(states[lane / Fold::kPerWord], lane % Fold::kPerWord));
     }
     if (results.index_bytes == sizeof(uint64_t)) {
       store_lanes(static_cast<uint64_t*>(results.index) + position, indices, aligned);

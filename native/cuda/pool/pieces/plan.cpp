@@ -25,6 +25,9 @@ constexpr int kUncutDirectCells = 48;
 constexpr int kUncutShares = 4;
 // With fewer threads, too few loads are in flight.
 constexpr int kDirectThreadsPerMultiprocessor = 768;
+// A small job is done sooner by a tile, whose loads are all in flight at once.
+constexpr int kManyDirectCells = 16;
+constexpr double kLeastDirectBytesPerMultiprocessor = 64 << 10;
 constexpr double kOverlapToPrefetch = 1.5;
 constexpr int kLargestPrefetchedSlice = 1 << 20;
 constexpr int kStagedBytesPerThread = 160;
@@ -263,6 +266,10 @@ std::optional<DirectPlan> plan_direct(const WideJob& job, int lanes) {
   if (spans.inner % lanes != 0 || problem.inner * bytes < kSectorBytes) return std::nullopt;
   double taps = 1;
   for (const SpanAxis& axis : spans.axis) taps *= axis.span_of(1);
+  const double read_bytes = static_cast<double>(problem.output_count()) * taps * bytes;
+  if (problem.reduction != Reduction::kLp && taps >= kManyDirectCells &&
+      read_bytes < limits.multiprocessors * kLeastDirectBytesPerMultiprocessor)
+    return std::nullopt;
   const double share = static_cast<double>(problem.output_count()) / lanes * taps /
                        (limits.multiprocessors * kDirectThreadsPerMultiprocessor);
   const bool stays_whole =

@@ -53,6 +53,21 @@ struct WideProblem {
   // The array that has an element for each piece of each output.
   [[nodiscard]] Extent all_pieces() const;
   [[nodiscard]] PYOPS_HD int64_t output_count() const { return outer * output_plane * inner; }
+
+  // What the first cell of a piece adds to an index along one axis.
+  [[nodiscard]] PYOPS_HD int64_t first_index(int a, int window, int cell) const {
+    return (cell - (compact ? axis[a].spans.start(window) : 0)) * axis[a].index_step;
+  }
+
+  // What a cell's code adds to that. Codes count in a piece of full size, along the first axis or
+  // the last fastest.
+  template <class Index>
+  [[nodiscard]] PYOPS_HD Index index_of(uint32_t code, int fastest = 2) const {
+    const uint32_t cell = axis[fastest].length.take_digit(code);
+    const uint32_t row = axis[1].length.take_digit(code);
+    return code * static_cast<Index>(axis[2 - fastest].index_step) +
+           row * static_cast<Index>(axis[1].index_step) + cell;
+  }
 };
 
 // A block stages the cells of a tile of pieces in shared memory, and a team of threads folds each.
@@ -94,7 +109,7 @@ struct JoinPlan {
 
 // Nothing if the pieces would outnumber the input's elements.
 std::optional<StagedPlan> plan_staged(const WideJob& job);
-// Nothing too unless vectors of `lanes` channels fill whole sectors.
+// Nothing too unless vectors of `lanes` channels fill whole sectors, or if the job is small.
 std::optional<DirectPlan> plan_direct(const WideJob& job, int lanes);
 
 // How many turns shared memory takes to serve a warp's loads at these bytes.

@@ -199,15 +199,12 @@ __device__ __forceinline__ void fold_bundle(const WalkPlan& plan, const FoldArgu
   if (!Fold::kHasCodes || results.values != nullptr)
     store_bundle(plan, seat, results.values, values);
   if constexpr (Fold::kHasCodes) {
-    const auto store_as = [&]<class Index>(Index) {
+    visit_index(results.index_bytes, [&]<class Index>(Index) {
       Bundle<Index> converted;
 #pragma unroll
       for (int n = 0; n < kBundle; ++n) converted[n] = static_cast<Index>(indices[n]);
       store_bundle(plan, seat, results.index, converted);
-    };
-    if (results.index_bytes == sizeof(uint64_t)) return store_as(uint64_t{});
-    if (results.index_bytes == sizeof(uint32_t)) return store_as(uint32_t{});
-    results.index_bytes == 1 ? store_as(uint8_t{}) : store_as(uint16_t{});
+    });
   }
 }
 

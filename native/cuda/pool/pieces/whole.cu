@@ -3,6 +3,7 @@
 // The address decides which thread and lane a cell falls to, but never which cells share a state,
 // nor how states are joined. So it changes no sum.
 #include "cuda/dependent_launch.cuh"
+#include "cuda/pool/pieces/chunk_folds.cuh"
 #include "cuda/pool/pieces/join.cuh"
 #include "cuda/pool/pieces/whole_plan.h"
 #include "cuda/pool/wide.h"
@@ -12,8 +13,6 @@ namespace {
 
 // The chunks that a thread loads before it uses the first.
 constexpr int kChunkBatch = 4;
-
-using Chunk = Pack<uint32_t, kChunkBytes / sizeof(uint32_t)>;
 
 // The chunks of one thread, in bytes from the first cell of its piece.
 struct Stream {
@@ -41,17 +40,6 @@ __device__ __forceinline__ Stream stream_of(const WholePlan& plan, const void* x
            lesser(end, clamped((plan.elements - first) * kBytes) - (kChunkBytes - 1))}};
 }
 
-// Apart, since only the ends of the array need it.
-__device__ __noinline__ Chunk load_bytes(const char* start, int at, int end) {
-  Chunk chunk{};
-#pragma unroll
-  for (int i = 0; i < kChunkBytes; ++i) {
-    if (at + i >= 0 && at + i < end)
-      chunk.at[i / 4] |= uint32_t{static_cast<uint8_t>(start[at + i])} << i % 4 * 8;
-  }
-  return chunk;
-}
-
 // Ones in the bytes of a word that come before this one.
 __device__ __forceinline__ uint32_t bytes_before(int byte) {
   return static_cast<uint32_t>((uint64_t{1} << 8 * lesser(greater(byte, 0), 4)) - 1);
@@ -70,11 +58,8 @@ __device__ __forceinline__ Lanes<typename Folds::Single> fold_stream(const Whole
   constexpr int kWords = kPerChunk<Word>;
   const Fold fold{arguments};
   Pack<Word, kWords> fillers{};
-  if constexpr (!Fold::kSums) {
-    const auto filler = PackedMaxFold<typename Folds::Type>{arguments}.neutral();
 #pragma unroll
-    for (int w = 0; w < kWords; ++w) fillers.at[w] = filler;
-  }
+  for (int w = 0; w < kWords; ++w) fillers.at[w] = filler_of<Folds>(arguments);
   const Chunk filler = same_bits<Chunk>(fillers);
   typename Fold::State states[kWords];
 #pragma unroll
@@ -125,13 +110,6 @@ __device__ __forceinline__ PieceResult<Joiner> result_of(const Fold& fold,
   } else {
     return {fold.value(state), 0};
   }
-}
-
-template <class Fold>
-__device__ __forceinline__ typename Fold::State moved(const typename Fold::State& state,
-                                                      int codes) {
-  if constexpr (Fold::kHasCodes) return Fold::moved(state, codes);
-  return state;
 }
 
 template <class Folds>

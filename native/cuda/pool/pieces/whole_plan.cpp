@@ -26,7 +26,7 @@ constexpr int kFewestCells = 16;
 // A run of this many chunks is long enough for the memory. A small job needs threads more.
 constexpr int kRunChunks = 8;
 constexpr int kSmallJobBytes = 4 << 20;
-// One thread folds a vector of so few cells with less to join.
+// One thread folds a vector of so few cells with less to join, if there are enough vectors.
 constexpr int kMostCellsOfAThread = 64;
 
 int64_t cells_of(const WideJob& job) { return job.spans.axis[2].input; }
@@ -114,7 +114,9 @@ bool share_channels(WholePlan& plan, const WideJob& job, bool aligned) {
   const int unit = chunk / std::gcd(inner, chunk);
   const int64_t unit_chunks = int64_t{unit} * inner / chunk;
   if (cells < greater(unit * kFewestSteps, kFewestCells)) return false;
-  if (cells <= kMostCellsOfAThread && unit == 1 && unit_chunks >= kWarp) return false;
+  if (cells <= kMostCellsOfAThread && unit == 1 && unit_chunks >= kWarp &&
+      job.spans.outer * unit_chunks >= int64_t{job.limits.multiprocessors} * kBusyThreads)
+    return false;
   const int most_threads = unit_chunks <= kUsualThreads / 4 && inner < 2 * kRunChunks * chunk
                                ? kUsualThreads
                                : 2 * kUsualThreads;
