@@ -7,7 +7,6 @@
 
 namespace pyops::cuda {
 
-inline constexpr int kWarpSize = 32;
 inline constexpr unsigned kAllLanes = 0xffffffffU;
 
 struct Grid {

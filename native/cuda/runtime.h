@@ -14,6 +14,9 @@ pyops_gpu_info describe(pyops_device device);
 // Fails unless the GPU exists and this build has code for it.
 void require_kernels_on(pyops_device device);
 
+inline constexpr int kWarpBits = 5;
+inline constexpr int kWarpSize = 1 << kWarpBits;
+
 // What tilings are fitted to.
 struct DeviceLimits {
   int compute_capability;  // 90 for 9.0

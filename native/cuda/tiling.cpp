@@ -98,8 +98,8 @@ double tile_budget(int64_t job_bytes, int usual, const DeviceLimits& limits) {
 }
 
 int threads_for(int64_t items, int most) {
-  constexpr int64_t kWarp = 32;
-  return static_cast<int>(round_up(ceil_div(items, ceil_div<int64_t>(items, most)), kWarp));
+  return static_cast<int>(
+      round_up<int64_t>(ceil_div(items, ceil_div<int64_t>(items, most)), kWarpSize));
 }
 
 }  // namespace pyops::cuda

@@ -5,11 +5,11 @@
 #include <vector>
 
 #include "cuda/copy/gathered.h"
+#include "cuda/runtime.h"
 
 namespace pyops::cuda {
 namespace {
 
-constexpr int kWarp = 32;
 constexpr int64_t kFarBytes = 1024;
 
 int narrow(int64_t number) { return static_cast<int>(number); }
@@ -155,7 +155,7 @@ double cache_time_of_block(const GatheredCopy& copy) {
     to[i] = place.to;
   }
   double time = kPerFetchedSector * count_pieces(from, kSectorBytes);
-  const int warp_places = kWarp * copy.together;
+  const int warp_places = kWarpSize * copy.together;
   for (int first = 0; first < count; first += warp_places) {
     const auto stores = std::span(to).subspan(first, warp_places);
     time += kPerLoadedLine * count_pieces(std::span(from).subspan(first, warp_places), kLineBytes) +

@@ -21,16 +21,16 @@ double combined(double first, double second, double third = 0) {
 
 // The cache lines that one tap of a warp's windows lies in, for one lane.
 double lines_per_load(const LaneShapes& shapes) {
-  if (shapes.has_vectors()) return static_cast<double>(kWarp) * shapes.bytes / kLineBytes;
+  if (shapes.has_vectors()) return static_cast<double>(kWarpSize) * shapes.bytes / kLineBytes;
   const Strides strides = dense_strides(shapes.source);
-  double lines = kWarp;
+  double lines = kWarpSize;
   double together = 1;
   for (int b = kInnerAxis; b >= 0; --b) {
-    const double windows = lesser<double>(shapes.target[b], kWarp / together);
+    const double windows = lesser<double>(shapes.target[b], kWarpSize / together);
     const double span = windows * shapes.source[b] / shapes.target[b] *
                         static_cast<double>(strides[b]) * shapes.bytes;
     together *= windows;
-    lines = lesser(lines, kWarp / together * (1 + span / kLineBytes));
+    lines = lesser(lines, kWarpSize / together * (1 + span / kLineBytes));
   }
   return lines;
 }
@@ -79,7 +79,7 @@ struct SlideWork {
     const double per_tap = shapes.form.bytes * (has_index ? 1 : 0.64);
     const double threads = shape.threads();
     const int lanes = shapes.form.lanes;
-    const auto places = [&](int stage) { return round_up(shape.places()[stage], kWarp); };
+    const auto places = [&](int stage) { return round_up(shape.places()[stage], kWarpSize); };
     set_up = kPerThread * threads;
     slice = ((shapes.has_vectors() ? 0 : kPerLoad) + shapes.work_to_lift) * places(0) * lanes +
             per_tap * places(1) * shapes.taps_along(3) +

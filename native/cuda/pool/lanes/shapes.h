@@ -6,8 +6,6 @@
 
 namespace pyops::cuda {
 
-inline constexpr int kWarp = 32;
-
 // What a kernel keeps in a place.
 struct LaneForm {
   int lanes;

@@ -72,7 +72,7 @@ void plan_room(const LaneForm& form, const SlideShape& shape, SlidePlan& plan) {
   plan.chunk_pitch = room.chunk_pitch;
   plan.gap_shift = shape.leaves_gaps ? std::countr_zero(unsigned{kPlacesPerGap}) : 31;
   plan.rings = room.rings;
-  plan.ring_bytes = shape.ring_slots * kWarp * form.bytes;
+  plan.ring_bytes = shape.ring_slots * kWarpSize * form.bytes;
 }
 
 }  // namespace

@@ -84,8 +84,8 @@ class Search {
     constexpr int kLongRun = 16;
     const int least_run = shapes.has_vectors() ? 1 : greater(8 / shapes.bytes, 2);
     for (const int blocks : {1, 2, 3, 4, 7, 28}) {
-      const int threads = shapes.form.threads / blocks / kWarp * kWarp;
-      if (threads == kWarp && best_) break;
+      const int threads = shapes.form.threads / blocks / kWarpSize * kWarpSize;
+      if (threads == kWarpSize && best_) break;
       for (int run = lesser(share_of(shapes, kInnerAxis), threads); run > 0;
            run = greater(run / 4, lesser(run / 2, kLongRun))) {
         try_sections(shapes, in_rounds, even_side(shapes, kInnerAxis, run, false), threads);

@@ -44,7 +44,7 @@ std::array<int, 3> SlideShape::places() const {
           columns * sides[2].results * sides[3].results};
 }
 
-int SlideShape::threads() const { return round_up(std::ranges::max(places()), kWarp); }
+int SlideShape::threads() const { return round_up(std::ranges::max(places()), kWarpSize); }
 
 SlideRoom SlideShape::room(const LaneForm& form) const {
   const int held = threads() + (leaves_gaps ? threads() / kPlacesPerGap : 0);
@@ -54,7 +54,7 @@ SlideRoom SlideShape::room(const LaneForm& form) const {
   return {{first, first + buffer},
           held * kChunkBytes,
           rings,
-          rings + int64_t{ring_slots} * round_up(places()[2], kWarp) * form.bytes};
+          rings + int64_t{ring_slots} * round_up(places()[2], kWarpSize) * form.bytes};
 }
 
 int SlideShape::resident_blocks(const LaneForm& form, const DeviceLimits& limits) const {

@@ -7,7 +7,6 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kWarp = 32;
 // Keeps a thread's float32 sums short.
 constexpr int64_t kMostTapsAcross = 64;
 
@@ -57,7 +56,7 @@ class Draft {
     bands_ = 1 + ceil_div(past_first, band_step_ * down.stride);
     const int per_band = columns_in(cuts[0]) * columns_in(cuts[1]) * channels;
     together_ = lesser(most_threads / per_band, problem.outer * bands_);
-    threads_ = round_up(together_ * per_band, kWarp);
+    threads_ = round_up(together_ * per_band, kWarpSize);
     blocks_ = int64_t{ceil_div(problem.outer * bands_, together_)} * cuts[0].tiles * cuts[1].tiles *
               ceil_div(problem.inner, channels);
   }

@@ -10,7 +10,6 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kWarp = 32;
 // A longer float32 sum loses too much.
 constexpr int kMostTapsInLine = 1024;
 static_assert(kMostTapsInLine < 1 << kTapCountBits);
@@ -84,7 +83,7 @@ class Draft {
       const SmallAxis& axis = geometry_.axis[a];
       const int taps = spreads ? ceil_div(axis.kernel, axis.stride) : axis.kernel;
       const Extent slab = slab_of(target, spreads && a == line_);
-      cost += (static_cast<double>(volume(slab)) + 2 * kWarp) * (kPerItem + taps * kPerTap) +
+      cost += (static_cast<double>(volume(slab)) + 2 * kWarpSize) * (kPerItem + taps * kPerTap) +
               slab[a] * kPerPosition;
     });
     return cost;
@@ -112,8 +111,8 @@ class Draft {
       const int slot = number + 1 == chain.count ? kSpatialAxes - 1 : number;
       LinePass& pass = chain.passes[slot];
       pass = pass_of(spreads, a, source, target);
-      pass.table_threads = kWarp * lesser(table_warps, ceil_div(pass.positions, kWarp));
-      for (int first = 0; first < pass.table_threads; first += kWarp) {
+      pass.table_threads = kWarpSize * lesser(table_warps, ceil_div(pass.positions, kWarpSize));
+      for (int first = 0; first < pass.table_threads; first += kWarpSize) {
         tiling.table_job[tiling.table_jobs++] = {
             static_cast<uint8_t>(spreads ? kSpatialAxes + slot : slot),
             static_cast<uint8_t>(first)};

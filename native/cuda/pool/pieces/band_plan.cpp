@@ -92,7 +92,7 @@ int readers_of(int chunks, int turns) {
   const int fewest = turns > 1 ? 1 : lesser(kBandsTogether, kMostBandThreads / chunks);
   int readers = greater(kUsualThreads / chunks, fewest);
   // At most an eighth of the lanes should idle.
-  while (readers * chunks * 8 < round_up(readers * chunks, kWarp) * 7 &&
+  while (readers * chunks * 8 < round_up(readers * chunks, kWarpSize) * 7 &&
          (readers + 1) * chunks <= kMostBandThreads)
     ++readers;
   return readers;
@@ -164,7 +164,7 @@ std::optional<BandPlan> plan_bands(const WideJob& job, IndexOrder order, int hel
   plan.chunks = FastDivisor(chunks);
   plan.results = FastDivisor(plan.tile_windows * spans.inner);
   plan.readers = readers_of(chunks, turns);
-  plan.threads = round_up(plan.readers * chunks, kWarp);
+  plan.threads = round_up(plan.readers * chunks, kWarpSize);
   const int groups = greater(plan.readers * turns / kBandsTogether, 1);
   plan.tile_bands = groups * kBandsTogether;
   plan.writers = std::clamp<int>(plan.threads / (plan.tile_windows * spans.inner), 1, groups);

@@ -66,7 +66,7 @@ class TeamChoice {
  public:
   TeamChoice(const StagedPlan& plan, int64_t pieces, int bytes)
       : plan_(plan), pieces_(pieces), bytes_(bytes) {
-    for (uint32_t number = 0; number < kWarp; ++number) {
+    for (uint32_t number = 0; number < kWarpSize; ++number) {
       uint32_t seat = number;
       Extent cell{};
       cell[kInnerAxis] = static_cast<int>(plan.seats[3].take_digit(seat));
@@ -99,8 +99,8 @@ class TeamChoice {
  private:
   // Of the first warp's first load.
   [[nodiscard]] int first_conflicts(int row_bits, int cell_bits) const {
-    std::array<int, kWarp> offsets{};
-    for (int lane = 0; lane < kWarp; ++lane) {
+    std::array<int, kWarpSize> offsets{};
+    for (int lane = 0; lane < kWarpSize; ++lane) {
       const int row = lane >> cell_bits & ((1 << row_bits) - 1);
       const int cell = lane & ((1 << cell_bits) - 1);
       offsets[lane] = (starts_[lane >> (row_bits + cell_bits)] + row * plan_.input.pitch[2] +
@@ -126,7 +126,7 @@ class TeamChoice {
   const StagedPlan& plan_;
   int64_t pieces_;
   int bytes_;
-  std::array<int, kWarp> starts_{};  // of the first seats' pieces, in shared memory
+  std::array<int, kWarpSize> starts_{};  // of the first seats' pieces, in shared memory
 };
 
 // A tile of a few large pieces gives each several warps.
@@ -178,12 +178,12 @@ StagedPlan seat_tile(const WideProblem& wide, Extent tile, int bytes, const Devi
 
 }  // namespace
 
-int bank_conflicts(const std::array<int, kWarp>& offsets) {
-  std::array<uint8_t, kWarp> turns{};
-  std::array<int, kWarp> last_words{};
+int bank_conflicts(const std::array<int, kWarpSize>& offsets) {
+  std::array<uint8_t, kWarpSize> turns{};
+  std::array<int, kWarpSize> last_words{};
   for (const int offset : offsets) {
     const int word = offset >> 2;
-    const int bank = word & (kWarp - 1);
+    const int bank = word & (kWarpSize - 1);
     if (std::exchange(last_words[bank], word + 1) != word + 1) ++turns[bank];
   }
   return std::ranges::max(turns);

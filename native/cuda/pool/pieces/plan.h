@@ -12,8 +12,6 @@ inline constexpr int kDirectThreads = 128;
 inline constexpr int kMostJoinThreads = 1024;
 // The cells of a row that a thread loads before it uses the first.
 inline constexpr int kRowBatch = 4;
-inline constexpr int kWarpBits = 5;
-inline constexpr int kWarp = 1 << kWarpBits;
 inline constexpr int kMostStateBytes = 32;
 
 struct WideJob {
@@ -113,7 +111,7 @@ std::optional<StagedPlan> plan_staged(const WideJob& job);
 std::optional<DirectPlan> plan_direct(const WideJob& job, int lanes);
 
 // How many turns shared memory takes to serve a warp's loads at these bytes.
-int bank_conflicts(const std::array<int, kWarp>& offsets);
+int bank_conflicts(const std::array<int, kWarpSize>& offsets);
 
 // Cuts the first axes first, which keeps rows long.
 std::optional<WideProblem> cut_windows(const PoolProblem& problem, const SpanProblem& spans,

@@ -98,9 +98,9 @@ class SeatingChoice {
   // Of the first warp's first load.
   [[nodiscard]] int first_conflicts(const Seating& seating) const {
     const int bits = seating.slice_bits + seating.row_bits;
-    std::array<int, kWarp> offsets{};
+    std::array<int, kWarpSize> offsets{};
     Extent place{};
-    for (int lane = 0; lane < kWarp;) {
+    for (int lane = 0; lane < kWarpSize;) {
       Extent cell = place;
       for (int a = 0; a < kSpatialAxes; ++a) cell[a + 1] = spans_.axis[a].start(place[a + 1]);
       const int64_t first = dot(cell, pitch_);
@@ -124,7 +124,8 @@ class SeatingChoice {
     // Neighbouring threads should write neighbouring results.
     const int last_cut = greater(seating.bundled, seating.steps > 1 ? seating.walked : 0);
     const int64_t neighbours = seating.seats[last_cut] * dense_strides(tile_)[last_cut];
-    per_step += kCostOfScattering * kWarp / static_cast<double>(lesser<int64_t>(neighbours, kWarp));
+    per_step +=
+        kCostOfScattering * kWarpSize / static_cast<double>(lesser<int64_t>(neighbours, kWarpSize));
     const auto rounds = ceil_div<int64_t>(volume(seating.seats) << bits, seating.threads);
     const double per_thread = 300 + static_cast<double>(rounds) * (200 + seating.steps * per_step);
     return per_thread *

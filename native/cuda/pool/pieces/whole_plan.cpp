@@ -76,9 +76,9 @@ bool cut(WholePlan& plan, const WideJob& job, int most_cells) {
 // A small team reads short runs, and a large one leaves its multiprocessor idle while it joins.
 int team_for(const WideJob& job, int chunks) {
   const auto steps = [&](int team) {
-    return steps_for(job, team < 8           ? kUsualSteps / 2
-                          : team < 2 * kWarp ? kUsualSteps
-                                             : 5 * kUsualSteps / 2);
+    return steps_for(job, team < 8               ? kUsualSteps / 2
+                          : team < 2 * kWarpSize ? kUsualSteps
+                                                 : 5 * kUsualSteps / 2);
   };
   int team = chunks <= kMostChunksOfAThread ? 1 : 2;
   while (team < kMostWholeThreads && chunks > team * steps(team)) team *= 2;
@@ -97,9 +97,9 @@ bool share_rows(WholePlan& plan, const WideJob& job) {
   const int64_t pieces = int64_t{job.spans.outer} * plan.problem.pieces;
   const int team = plan.problem.pieces > 1 ? kUsualThreads : team_for(job, ceil_div(cells, chunk));
   plan.team_bits = std::countr_zero<unsigned>(team);
-  plan.step_cells = lesser(1 << plan.team_bits, kWarp) * chunk;
-  plan.part_cells = round_up(ceil_div(cells, ceil_div(team, kWarp)), plan.step_cells);
-  plan.threads = team > kWarp ? team : kUsualThreads;
+  plan.step_cells = lesser(1 << plan.team_bits, kWarpSize) * chunk;
+  plan.part_cells = round_up(ceil_div(cells, ceil_div(team, kWarpSize)), plan.step_cells);
+  plan.threads = team > kWarpSize ? team : kUsualThreads;
   plan.blocks = ceil_div<int64_t>(pieces << plan.team_bits, plan.threads);
   return pieces <= INT32_MAX - kMostWholeThreads;
 }
@@ -114,7 +114,7 @@ bool share_channels(WholePlan& plan, const WideJob& job, bool aligned) {
   const int unit = chunk / std::gcd(inner, chunk);
   const int64_t unit_chunks = int64_t{unit} * inner / chunk;
   if (cells < greater(unit * kFewestSteps, kFewestCells)) return false;
-  if (cells <= kMostCellsOfAThread && unit == 1 && unit_chunks >= kWarp &&
+  if (cells <= kMostCellsOfAThread && unit == 1 && unit_chunks >= kWarpSize &&
       job.spans.outer * unit_chunks >= int64_t{job.limits.multiprocessors} * kBusyThreads)
     return false;
   const int most_threads = unit_chunks <= kUsualThreads / 4 && inner < 2 * kRunChunks * chunk
@@ -155,14 +155,14 @@ bool share_channels(WholePlan& plan, const WideJob& job, bool aligned) {
   plan.teams = is_alone ? 1 : greater(kUsualThreads / line_threads, 1);
   const bool lines_are_aligned = aligned && (unit == 1 || (lines == 1 && cells % unit == 0));
   if (!lines_are_aligned) ++line_threads;
-  plan.threads = round_up(plan.teams * lines * line_threads, kWarp);
+  plan.threads = round_up(plan.teams * lines * line_threads, kWarpSize);
   plan.line_threads = FastDivisor(line_threads);
   plan.lines = FastDivisor(lines);
   plan.width = FastDivisor(width);
   plan.tiles = FastDivisor(tiles);
   plan.cell_pitch = lines > 1 ? line_threads * chunk : inner;
   plan.cell_skew = lines > 1 ? inner % chunk : 0;
-  const int joiners = std::clamp(most_threads / (plan.teams * width), 1, kWarp);
+  const int joiners = std::clamp(most_threads / (plan.teams * width), 1, kWarpSize);
   plan.joiner_bits = std::bit_width<unsigned>(lesser(joiners, greater(plan.step_cells / 4, 1))) - 1;
   plan.blocks = ceil_div<int64_t>(job.spans.outer, plan.teams) * plan.problem.pieces * tiles;
   return plan.blocks <= INT32_MAX;

@@ -68,7 +68,6 @@ constexpr double kInstructionsPerMicrosecond = 320e3;  // of a multiprocessor
 // As the kernels' registers allow.
 constexpr int kResidentThreads = 1024;
 constexpr std::array kThreadLimits{64, 128, 192, 256, 320, kMostPlaceThreads};
-constexpr int kWarp = 32;
 constexpr int kSystemBytes = 1 << 10;  // of shared memory, for each block
 constexpr int kLeastCacheBytes = 28 << 10;
 
@@ -102,7 +101,7 @@ class BlockWork {
     const double all_windows = product(problem.output);
     const double x_bytes = product(problem.input) * problem.bytes;
     const double runs_of_y = greater(RunCount(problem.output, tiling.windows, 1).runs, 1.0);
-    instructions_ = round_up(tiling.walk.seats, kWarp) * per_batch() + runs_of_y * kPerRunOfY;
+    instructions_ = round_up(tiling.walk.seats, kWarpSize) * per_batch() + runs_of_y * kPerRunOfY;
     wasted_ = kBytesPerBlock + runs_of_y * kBytesPerRunOfY +
               kShareOfHalo * (windows_ - all_windows / tiling.blocks) * window_bytes;
     if (is_boxed_) count_box();
@@ -254,7 +253,7 @@ class BlockWork {
 // A count worth trying for this limit. Some methods have needs of their own.
 int threads_near(int limit, const PlaceProblem& problem, int seats) {
   constexpr int kFewest = kThreadLimits.front();
-  if (problem.method == Method::kMarks) return greater(round_up(seats, kWarp), kFewest);
+  if (problem.method == Method::kMarks) return greater(round_up(seats, kWarpSize), kFewest);
   if (problem.method == Method::kDirect) {
     // With so few bytes for a window, instructions set the time, so threads share their set-up.
     constexpr int kFewBytes = 6;

@@ -6,8 +6,6 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr int kWarp = 32;
-
 // The share of the runs of dx that start or end within a sector.
 double ragged_share(const RingCourse& course, const RingMarch& march, int length) {
   const int sector = kSectorBytes / course.bytes;
@@ -37,7 +35,7 @@ std::optional<RingDraft> RingDraft::of(const RingCourse& course, int form, const
   const int64_t busy_threads =
       greater(ceil_div<int64_t>(volume(cells), kRingColumns),
               ceil_div<int64_t>(volume(draft.windows), kRingForms[form].sources));
-  draft.threads = round_up(static_cast<int>(busy_threads), kWarp);
+  draft.threads = round_up(static_cast<int>(busy_threads), kWarpSize);
   RingMarch& march = draft.march = course.march;
   const int together = cells[course.along];
   draft.slices = cells[kOuterAxis] * (march.takes_slices ? march.axis.input : 1);
@@ -152,17 +150,17 @@ double RingDraft::cost_of_step(const RingCourse& course) const {
       threads * ((60 + 36 * taps) / stage + in_ring + (outlet ? 14 : 20) * rows + set_up) +
       6 * sources;
   double accesses = threads * (2 + kRingColumns * (taps * 4 / stage + rows)) +
-                    sources * (2.5 + kWarp / source_run);
+                    sources * (2.5 + kWarpSize / source_run);
   double ends = 0;
   if (outlet) {
     const RingOutlet& out = outlet->outlet;
     const double runs = out.joins_rows ? out.runs.divisor() / stage : written / run;
     instructions += threads * static_cast<double>(35 + outlet->instructions) / stage;
-    accesses += kWarp * 3 * runs + written * course.bytes / 2;
+    accesses += kWarpSize * 3 * runs + written * course.bytes / 2;
     ends = ends_per_run * runs;
   } else {
-    accesses += written * kWarp / run;
-    ends = ends_per_run * (written / run + written / kWarp);
+    accesses += written * kWarpSize / run;
+    ends = ends_per_run * (written / run + written / kWarpSize);
   }
   const double busy_share = 1.0 * course.march.steps.divisor() / march.steps.divisor();
   const double bytes = written * course.bytes +

@@ -67,7 +67,7 @@ Offer offer_of(const Stacking& stack, int blocks, const DeviceLimits& limits) {
   if (stack.lay_out(boxes).end > room) return {};
   int threads = most_threads;
   if (stack.marches) {
-    threads = round_up(static_cast<int>(std::ranges::max(stack.vectors_of(boxes))), kWarp);
+    threads = round_up(static_cast<int>(std::ranges::max(stack.vectors_of(boxes))), kWarpSize);
     if (threads > most_threads) return {};
     tile[stack.march_axis] = march_length(
         stack, tile, limits.multiprocessors * stack.resident_blocks(boxes, threads, limits));

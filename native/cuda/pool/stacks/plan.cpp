@@ -31,7 +31,8 @@ Steps choose_steps(std::span<const int> fastest_first, int fixed, int least_run,
       if (steps > 1 && faster * step < least_run) break;
       const int seats = vectors / size * step;
       // An idle warp costs less than a busy one.
-      const double time = (round_up(seats, kWarp) + 0.5 * round_up(seats, threads)) * (steps + 1);
+      const double time =
+          (round_up(seats, kWarpSize) + 0.5 * round_up(seats, threads)) * (steps + 1);
       if (time > least) continue;
       least = time;
       best = {a, step};

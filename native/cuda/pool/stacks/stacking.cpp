@@ -105,7 +105,7 @@ Layout Stacking::lay_out(const Boxes& boxes) const {
     for (int n = 0; n < last; ++n) {
       // Every thread writes a first key.
       layout.keys[n] =
-          take(kChunkBytes * (n == 0 ? std::ranges::max(vectors) + kWarp : vectors[n]));
+          take(kChunkBytes * (n == 0 ? std::ranges::max(vectors) + kWarpSize : vectors[n]));
       layout.shares[n + 1] = take(sum_bytes * vectors[n + 1]);
       layout.choices[n] = take(kept_cells() * choices_of(n));
     }

@@ -5,7 +5,6 @@
 
 namespace pyops::cuda::stacks {
 
-inline constexpr int kWarp = 32;
 inline constexpr int kReservedBytes = 1024;  // of shared memory, for each block
 
 // An axis as one class of its cells sees it.
