@@ -323,4 +323,9 @@ def test_integer_averages_are_exact_as_their_sums_outgrow_each_float(kernel):
             for stride in (length, length // 3) if length < 2**10 else (length,):
                 pooling = Pooling(x.shape, Window((length,), stride), False)
                 problems.append(average_problem(pooling, x))
+            # So do dilated ones.
+            if length < 2**10:
+                doubled = np.repeat(x, 2, axis=1)
+                window = Window((length,), length, dilation=2)
+                problems.append(average_problem(Pooling(doubled.shape, window, False), doubled))
     kernel.check_all(problems)
