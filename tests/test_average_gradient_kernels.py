@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+import pyops
 from tests.support.pooling_problems import pooling_problem
 from tests.support.pooling_reference import Pooling
 from tests.support.problems import every_kernel
@@ -74,3 +75,14 @@ def test_overlapping_and_dilated_windows(kernel):
         for dtype in (np.float32, pick(rng, FLOATS))
     ]
     kernel.check_all(problems)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_shares_of_the_greatest_floats_stay_finite(backend, dtype):
+    shape = (1, 4, 256, 301)
+    pooling = Pooling(shape, Window((5, 3), (5, 1), (0, 1)), False)
+    dy = np.full(pooling.output_shape, np.finfo(dtype).max / 1.1, dtype)
+    keywords = {**pooling.keywords(), "input_shape": shape}
+    dx = backend.get(pyops.avg_pool_grad(backend.put(dy), **keywords))
+    expected = pyops.avg_pool_grad(np.ones_like(dy), **keywords) * dy.max()
+    np.testing.assert_allclose(dx, expected, rtol=1e-6)

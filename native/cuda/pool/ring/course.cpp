@@ -1,5 +1,6 @@
 #include "cuda/pool/ring/course.h"
 
+#include <bit>
 #include <numeric>
 #include <utility>
 
@@ -13,6 +14,8 @@ std::optional<RingMarch> march_along(const SpanAxis& axis) {
   constexpr int kLongestStep = 1 << 12;
   RingMarch march{};
   march.axis = axis;
+  march.headroom = static_cast<float>(std::bit_ceil<uint32_t>(axis.kernel));
+  march.scale = 1 / march.headroom;
   march.depth = most_windows_on_a_cell(axis);
   march.window_step = FastDivisor(window_step(axis));
   if (axis.period().windows > 1) {

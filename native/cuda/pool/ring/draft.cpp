@@ -41,6 +41,7 @@ std::optional<RingDraft> RingDraft::of(const RingCourse& course, int form, const
   draft.slices = cells[kOuterAxis] * (march.takes_slices ? march.axis.input : 1);
   march.cell_pitch = static_cast<int>(course.cell_stride[course.along]) * together;
   march.window_pitch = static_cast<int>(course.window_stride[course.along]) * together;
+  if (int64_t{march.cell_pitch} * march.classes.divisor() > INT32_MAX) return std::nullopt;
   march.row_step = march.cell_pitch * march.classes.divisor();
   if (stages) {
     draft.outlet = OutletLayout::of(course, march, cells, draft.threads);

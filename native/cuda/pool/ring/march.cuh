@@ -53,7 +53,7 @@ class RingSources {
     for_each([&](int n, int column) {
       const Extent place = place_in(plan.windows, column);
       offsets_[n] = settled(dot(place, plan.windows.stride));
-      shares_[n] = 1;
+      shares_[n] = plan.march.scale;
 #pragma unroll
       for (int a = 0; a < kSpatialAxes; ++a)
         shares_[n] *= shared_at<Real>(plan.windows.tables[a])[place[a + 1]];

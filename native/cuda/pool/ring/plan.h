@@ -57,6 +57,10 @@ struct RingMarch {
   int cell_pitch;
   uint32_t row_step;  // from one row of a class to the next
   int window_pitch;
+  // A power of two that moves from the shares across to this axis's, so that the sums across don't
+  // overflow where the result wouldn't.
+  float headroom;
+  float scale;  // its inverse
 };
 
 // A block's section of dx or of dy.

@@ -97,7 +97,7 @@ __device__ __forceinline__ void table_steps(const RingPlan& plan, const RingOrig
     shared_at<uint32_t>(plan.source_table)[place] = origin.window +
                                                     slice * plan.windows.stride[kOuterAxis] +
                                                     (exists ? window * march.window_pitch : 0);
-    RingStep<Real> step{exists ? share_along<Real>(axis, window) : 0, 0, 0, 0};
+    RingStep<Real> step{exists ? share_along<Real>(axis, window) * march.headroom : 0, 0, 0, 0};
     const int start = lesser(axis.start(window) + gap, axis.input);
     const int end = lesser(axis.start(window + window_step) + gap, axis.input);
     const int oldest = window - before * window_step;
