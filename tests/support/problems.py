@@ -12,7 +12,7 @@ from tests.support.backends import BACKENDS, DENSE, Layout, fortran_order
 # Tuned kernels are specialised, but one that takes fewer of a test's problems is hardly tested.
 _LEAST_ACCEPTED_SHARE = 0.2
 # A kernel for fixed windows takes only those adaptive problems whose sizes divide, and the CPU
-# unpools only disjoint windows in Fortran order.
+# unpools few overlapping windows in Fortran order.
 _LEAST_RARE_SHARE = 0.1
 _RARELY_ACCEPTING = ("adaptive", "unpool.cpu.fortran", "unpool_grad.cpu.fortran")
 # The kernel for Fortran order has few paths of its own.

@@ -1,4 +1,4 @@
-// The constants are fitted to an H100's times for thousands of tilings.
+// The constants are fitted to an H100's times.
 #include "cuda/pool/place/tile_time.h"
 
 #include <algorithm>

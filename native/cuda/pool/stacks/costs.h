@@ -12,7 +12,6 @@ inline constexpr double kStartOfStacks = 7.4 * kMicrosecond;
 // What a tile's shape is fitted to.
 double price_of_tile(const Stacking& stack, const Extent& tile, const Boxes& boxes);
 
-// Good to about 13%.
 double time_of_stacks(const Stacking& stack, const Extent& tile, int threads,
                       const DeviceLimits& limits);
 
