@@ -56,3 +56,14 @@ def test_results_keep_the_order_and_nothing_is_staged(kernel):
     results = problem.call(*inputs)
     assert all(list(each.strides) == sorted(each.strides) for each in results)
     problem.check(map(backend.get, results))
+
+
+@pytest.mark.parametrize("order", [(0, 2, 3, 1), fortran_order(4)])
+def test_a_global_gradient_goes_straight_into_the_order_of_out(backend, order):
+    pooling = Pooling((5, 6, 7, 8), AdaptiveWindow((1, 1)))
+    function = "adaptive_avg_pool_grad"
+    problem = pooling_problem(function, pooling, np.float32, np.random.default_rng(1))
+    dy = backend.input(problem.inputs[0], Layout(order=order)).array
+    out = backend.output(pooling.input_shape, np.float32, Layout(order=order)).array
+    assert pyops.Operator(function, **problem.keywords).plan(dy, out=out).workspace_bytes == 0
+    problem.laid_out(order=order).run(backend)

@@ -90,8 +90,12 @@ class Pooling final : public Operator {
     const Geometry geometry = window_->over(shape_of(x));
     const std::span<const Role> roles = form_.inputs();
     const Tensor& leader = inputs[std::ranges::min_element(roles) - roles.begin()];
-    const AxisOrder given = memory_order(leader, geometry.spatial);
     const bool gives_dx = has(form_.outputs(), Role::kUnpooled);
+    // With axes of length 1, as after global pooling, the leader is also in the order of `out`.
+    const AxisOrder of_out = memory_order(outputs[0], geometry.spatial);
+    const AxisOrder given = gives_dx && same_layout(leader, dense(leader, of_out))
+                                ? of_out
+                                : memory_order(leader, geometry.spatial);
     const auto in_order = [&](const AxisOrder& order) {
       Lowering lowering;
       for (const Tensor& input : inputs) lowering.operands.push_back(dense(input, order));
