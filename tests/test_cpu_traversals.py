@@ -153,6 +153,25 @@ def test_global_windows_over_thousands_of_channels(kernel):
     kernel.check_all(_of_every(kernel.operator, geometries, FLOATS, 5))
 
 
+@every_kernel("adaptive_avg_pool_grad", only=_LEVELS)
+def test_pixels_of_every_width_repeat(kernel):
+    geometries = [
+        ((3, cells, channels), AdaptiveWindow((1,)), True)
+        for channels in (1, 2, 3, 4, 7, 13, 17, 32, 75)
+        for cells in (1, 5, 49, 131, 1_000)
+    ]
+    kernel.check_all(_of_every(kernel.operator, geometries, (BFLOAT16, np.float32), 12))
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("shape", [(344_001, 49, 1), (115_001, 49, 3), (3, 333_337, 17)])
+def test_pixels_repeat_past_the_caches(shape):
+    dy = np.random.default_rng(13).integers(1, 1_000, (shape[0], 1, shape[2])).astype(np.float32)
+    dx = pyops.adaptive_avg_pool_grad(dy, shape, (1,), channels_last=True)
+    assert (dx == dx[:, :1]).all()
+    np.testing.assert_allclose(dx[:, :1], dy / shape[1], rtol=1e-6)
+
+
 @every_kernel("avg_pool_grad", "lp_pool_grad", only=_LEVELS)
 def test_gradients_with_many_windows_over_a_cell(kernel):
     geometries = [

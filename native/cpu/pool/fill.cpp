@@ -1,7 +1,6 @@
 #include "cpu/pool/fill.h"
 
 #include <algorithm>
-#include <cstring>
 
 #include "cpu/pool/tuning.h"
 #include "cpu/pool/windows.h"
@@ -10,31 +9,34 @@
 namespace pyops::cpu::pool {
 namespace {
 
-constexpr int64_t kMostShares = 2048;
+constexpr int64_t kMostShares = kFilledBytes / sizeof(double);
 // A larger one would leave L2 before it is repeated.
 constexpr int64_t kLargestPixelBytes = 256 << 10;
 
-// The pixel may be the first of its copies. Those are doubled for as long as they stay in L1, but
-// not at once, since a load stalls on bytes that several stores have just written.
-void repeat_pixel(const char* pixel, int64_t pixel_bytes, int64_t pixels, char* to) {
-  constexpr int64_t kLeastDoubledBytes = 1024;
-  const int64_t bytes = pixels * pixel_bytes;
-  int64_t done = pixel == to ? pixel_bytes : 0;
-  for (; done < lesser(lesser(bytes, 16 * pixel_bytes), kLeastDoubledBytes); done += pixel_bytes) {
-    std::memcpy(to + done, pixel, pixel_bytes);
-  }
-  for (int64_t step = done; done < bytes; done += step) {
-    if (done < kFilledBytes) step = done;
-    std::memcpy(to + done, to, lesser(step, bytes - done));
+// Through a buffer, whose whole lines are streamed.
+void repeat_past_caches(const Filler& filler, const Repeat& job, char* to) {
+  const auto& [pixels, pixel_bytes, count, copies] = job;
+  alignas(64) std::array<char, kFilledBytes> buffer;
+  const int64_t held_copies = lesser(copies, kFilledBytes / pixel_bytes);
+  const int64_t held_count = greater<int64_t>(kFilledBytes / (copies * pixel_bytes), 1);
+  for (int64_t i = 0; i < count; i += held_count) {
+    const int64_t some = lesser(held_count, count - i);
+    filler.repeat({pixels + i * pixel_bytes, pixel_bytes, some, held_copies}, buffer.data());
+    for (int64_t done = 0; done < copies; done += held_copies) {
+      const int64_t bytes = some * lesser(held_copies, copies - done) * pixel_bytes;
+      filler.stream(buffer.data(), bytes, to);
+      to += bytes;
+    }
   }
 }
 
 // Items are the pixels of dx.
-void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call, int64_t begin,
-          int64_t end) {
+void fill(const PoolProblem& problem, const Spreader& spreader, const Filler& filler,
+          const Call& call, int64_t begin, int64_t end) {
   const int64_t plane = problem.input_plane();
   const int64_t inner = problem.inner;
   const int64_t pixel_bytes = inner * spreader.dx_bytes;
+  const bool streams = problem.input_count() * spreader.dx_bytes > kLargestClearedBytes;
   // With room for a vector to overrun them.
   alignas(64) std::array<double, kMostShares + 16> sums;
   alignas(64) std::array<char, kMostShares * sizeof(double)> shares;
@@ -50,36 +52,42 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Call& call
       spreader.finish(job, block);
     }
   };
-  for (int64_t slice = begin / plane; begin < end;) {
+  while (begin < end) {
+    const int64_t slice = begin / plane;
+    const int64_t copies = lesser((slice + 1) * plane, end) - begin;
     const int64_t slices =
-        std::clamp<int64_t>(kMostShares / inner, 1, ceil_div(end, plane) - slice);
-    const bool fits = inner <= kMostShares;
-    if (fits) share_out(slice * inner, slices * inner, shares.data());
-    for (int64_t i = 0; i < slices; ++i, ++slice) {
-      const int64_t pixels = lesser((slice + 1) * plane, end) - begin;
-      char* const to = static_cast<char*>(call.data[1]) + begin * pixel_bytes;
-      begin += pixels;
-      if (inner == 1) {
-        spreader.repeat(&shares[i * pixel_bytes], pixels, to);
-        continue;
-      }
-      if (!fits) share_out(slice * inner, inner, to);
-      repeat_pixel(fits ? &shares[i * pixel_bytes] : to, pixel_bytes, pixels, to);
+        copies < plane ? 1 : std::clamp<int64_t>(kMostShares / inner, 1, (end - begin) / plane);
+    char* const to = static_cast<char*>(call.data[1]) + begin * pixel_bytes;
+    begin += slices * copies;
+    if (inner > kMostShares) {
+      share_out(slice * inner, inner, to);
+      filler.repeat({to, pixel_bytes, 1, copies - 1}, to + pixel_bytes);
+      continue;
+    }
+    share_out(slice * inner, slices * inner, shares.data());
+    const Repeat job{shares.data(), pixel_bytes, slices, copies};
+    if (streams) {
+      repeat_past_caches(filler, job, to);
+    } else {
+      filler.repeat(job, to);
     }
   }
+  spreader.end_streams();
 }
 
 }  // namespace
 
-std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader) {
+std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader,
+                                   const Filler& filler) {
   const int64_t bytes = problem.input_count() * spreader.dx_bytes;
   if (!std::ranges::all_of(problem.axis, is_one_whole_window) ||
       problem.inner * spreader.dx_bytes > kLargestPixelBytes) {
     return std::nullopt;
   }
   return Launch{[=](const Call& call) {
-    parallel_for(call.threads, problem.outer * problem.input_plane(), bytes,
-                 [&](int64_t begin, int64_t end) { fill(problem, spreader, call, begin, end); });
+    parallel_for(
+        call.threads, problem.outer * problem.input_plane(), bytes,
+        [&](int64_t begin, int64_t end) { fill(problem, spreader, filler, call, begin, end); });
   }};
 }
 

@@ -5,7 +5,25 @@
 
 namespace pyops::cpu::pool {
 
+// Writes each of some adjacent pixels so many times in a row.
+struct Repeat {
+  const char* pixels;
+  int64_t pixel_bytes;  // an even number
+  int64_t count;
+  int64_t copies;
+};
+
+struct Filler {
+  void (*repeat)(const Repeat&, char* to);
+  // Copies past the caches, until the spreader's `end_streams`.
+  void (*stream)(const char* from, int64_t bytes, char* to);
+};
+
+template <SimdLevel>
+Filler filler();
+
 // None for other windows, and for more channels than its buffers hold.
-std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader);
+std::optional<Launch> prepare_fill(const PoolProblem& problem, const Spreader& spreader,
+                                   const Filler& filler);
 
 }  // namespace pyops::cpu::pool

@@ -56,7 +56,7 @@ PlainSpreaders plain_spreaders() {
 template <SimdLevel kLevel>
 Prepared average_gradient(const PoolProblem& problem) {
   const std::vector<Spreader> spreaders = gradient_spreaders<kLevel>(problem);
-  if (std::optional<Launch> fill = prepare_fill(problem, spreaders.front()))
+  if (std::optional<Launch> fill = prepare_fill(problem, spreaders.front(), filler<kLevel>()))
     return *std::move(fill);
   return prepare_spread(problem, spreaders, plain_spreaders<kLevel>());
 }

@@ -81,8 +81,6 @@ struct Spreader {
   void (*expand)(const Expand&) = nullptr;
   void (*finish)(const Transfer&, const Block&) = nullptr;
   void (*end_streams)() = nullptr;
-  // Writes so many copies of one element of dx.
-  void (*repeat)(const void* element, int64_t count, void* to) = nullptr;
   int dy_bytes = 0;
   int dx_bytes = 0;
   double safe_magnitude = kNever;  // a dy beyond it or its inverse is reported as out of range

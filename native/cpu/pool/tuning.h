@@ -76,7 +76,7 @@ inline constexpr int64_t kMostDirectBytesPerThread = 12 << 20;
 // This many parts are enough for threads to share, and this many windows are too few to need it.
 inline constexpr int64_t kLeastSharedParts = 16;
 inline constexpr int64_t kMostUnsharedWindows = 16 << 10;
-// Written by one call of the C library: enough to hide the call, and no more than L1 holds.
+// Written by one call: enough to hide the call, and no more than L1 holds.
 inline constexpr int64_t kFilledBytes = 16 << 10;
 // With more of x for each window, copying all of it costs more than finding cells in place.
 inline constexpr int64_t kMostCollectedBytes = 128;

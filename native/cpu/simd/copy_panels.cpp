@@ -200,12 +200,7 @@ void copy_lines(const Panel& panel, const char* source, char* destination) {
 }
 
 void stream_unit(const Panel& panel, const char* source, char* destination) {
-  const int64_t bytes = panel.unit_bytes;
-  int64_t at = lesser<int64_t>(-reinterpret_cast<uintptr_t>(destination) % kCacheLineBytes, bytes);
-  std::memcpy(destination, source, at);
-  for (const int64_t end = bytes - (bytes - at) % kCacheLineBytes; at < end; at += kVectorBytes)
-    stream(destination + at, load<Vector<char>>(source + at));
-  std::memcpy(destination + at, source + at, bytes - at);
+  stream_bytes(source, panel.unit_bytes, destination);
   finish_streaming();
 }
 

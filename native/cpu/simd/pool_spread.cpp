@@ -180,18 +180,6 @@ template <class Sum>
   });
 }
 
-template <class Bits>
-void repeat(const void* element, int64_t count, void* to) {
-  const auto copies = splat<Vector<Bits>>(load<Bits>(element));
-  auto* const first = static_cast<char*>(to);
-  const int64_t last = count * int64_t{sizeof(Bits)} - kVectorBytes;
-  if (last < 0) return store_first_lanes(first, copies, count);
-  store(first, copies);
-  const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(to) % kVectorBytes);
-  for (int64_t at = kVectorBytes - skew; at < last; at += kVectorBytes) store(first + at, copies);
-  store(first + last, copies);
-}
-
 template <class T, class Sum, Reduction kReduction>
 struct Gradient {
   using Values = Widened<T, Sum>;
@@ -259,7 +247,6 @@ struct Gradient {
             expand<Sum>,
             finish,
             [] { finish_streaming(); },
-            repeat<Unsigned<sizeof(T)>>,
             sizeof(T),
             sizeof(T),
             kIsLp ? safe_magnitude<T>(kProductBits<Sum> - slope_bits) : pool::kNever};

@@ -152,6 +152,15 @@ PYOPS_INLINE void stream(void* to, V vector) {
 #endif
 }
 
+// Only whole cache lines are streamed.
+inline void stream_bytes(const char* from, int64_t bytes, char* to) {
+  int64_t at = lesser<int64_t>(-reinterpret_cast<uintptr_t>(to) % kCacheLineBytes, bytes);
+  std::memcpy(to, from, at);
+  for (const int64_t end = bytes - (bytes - at) % kCacheLineBytes; at < end; at += kVectorBytes)
+    stream(to + at, load<Vector<char>>(from + at));
+  std::memcpy(to + at, from + at, bytes - at);
+}
+
 PYOPS_INLINE void finish_streaming() {
 #ifdef __x86_64__
   _mm_sfence();
