@@ -8,7 +8,7 @@
 namespace pyops::cuda {
 
 // Neither if other traversals are faster, or none fits.
-using WalkPlan = std::variant<std::monostate, DirectPlan, SlidePlan>;
+using WalkPlan = std::variant<std::monostate, DirectWalkPlan, SlidePlan>;
 
 WalkPlan plan_walk(const PoolProblem& problem, const LaneJob& job, const DeviceLimits& limits);
 

@@ -55,7 +55,7 @@ double runs_of(const LaneShapes& shapes, const SlideShape& shape, bool of_result
   const int vector = shapes.has_vectors() ? shapes.form.lanes : 1;
   int run = vector;
   for (int b = kInnerAxis; b >= 0; --b) {
-    const TileSide& side = shape.sides[b];
+    const SlideSide& side = shape.sides[b];
     const int count = b == 1 ? 1 : of_results ? side.results : side.items;
     const int64_t step = of_results ? side.result_step : side.item_step;
     if (step > 1 && step * run * shapes.bytes > kSectorBytes) break;

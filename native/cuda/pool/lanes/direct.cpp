@@ -30,7 +30,7 @@ LaneShapes with_best_lanes(LaneShapes shapes) {
 }
 
 // False if the lanes are too far apart, or too many.
-bool plan_threads(const LaneShapes& shapes, DirectPlan& plan) {
+bool plan_threads(const LaneShapes& shapes, DirectWalkPlan& plan) {
   const int lanes = shapes.form.lanes;
   const auto [begin, end] = shapes.grouped;
   const int far_steps = (end - begin) / lanes;
@@ -52,7 +52,7 @@ bool plan_threads(const LaneShapes& shapes, DirectPlan& plan) {
 }
 
 // False if a stride, or the span of a window, is too long.
-bool plan_addresses(const LaneShapes& shapes, DirectPlan& plan) {
+bool plan_addresses(const LaneShapes& shapes, DirectWalkPlan& plan) {
   for (int b = 0; b < kInnerAxis; ++b) {
     const bool moves = greater(shapes.source[b], shapes.target[b]) > 1;
     if (moves && greater(plan.source_stride[b], plan.target_stride[b]) > UINT32_MAX) return false;
@@ -74,14 +74,14 @@ bool plan_addresses(const LaneShapes& shapes, DirectPlan& plan) {
 
 }  // namespace
 
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
-                                      const DeviceLimits& limits) {
+std::optional<DirectWalkPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
+                                          const DeviceLimits& limits) {
   const std::optional<SmallProblem> small = narrowed_for_lanes(problem);
   if (!small) return std::nullopt;
   const LaneShapes shapes = with_best_lanes({problem, *small, job});
   const double cycles = direct_cycles(problem, shapes, limits);
   if (std::isinf(cycles)) return std::nullopt;
-  DirectPlan plan{};
+  DirectWalkPlan plan{};
   static_cast<LanePlan&>(plan) = LanePlan(problem, shapes, cycles);
   if (!plan_threads(shapes, plan) || !plan_addresses(shapes, plan)) return std::nullopt;
   return plan;

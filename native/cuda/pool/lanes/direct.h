@@ -9,7 +9,7 @@ namespace pyops::cuda {
 // The threads along the lanes' axis come in four stretches: those before the windows that lanes
 // share out, those whose lanes are far apart, one for the windows left over, whose lanes are
 // neighbours, and those after.
-struct DirectPlan : LanePlan {
+struct DirectWalkPlan : LanePlan {
   std::array<FastDivisor, kBoxAxes> threads_along;
   uint32_t thread_count;
   int lane_axis;
@@ -27,7 +27,7 @@ struct DirectPlan : LanePlan {
 };
 
 // Nothing if the windows are too large, or 32 bits are too few.
-std::optional<DirectPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
-                                      const DeviceLimits& limits);
+std::optional<DirectWalkPlan> plan_direct(const PoolProblem& problem, const LaneJob& job,
+                                          const DeviceLimits& limits);
 
 }  // namespace pyops::cuda

@@ -9,7 +9,7 @@ namespace pyops::cuda {
 template <class Reducer>
 class DirectWalk {
  public:
-  using Plan = DirectPlan;
+  using Plan = DirectWalkPlan;
   // On a multiprocessor. Fewer have more registers.
   static constexpr int kResidentThreads = Reducer::kSums || Reducer::kHasCodes ? 768 : 1024;
 

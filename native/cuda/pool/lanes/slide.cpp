@@ -11,7 +11,7 @@ namespace {
 bool plan_cuts(const LaneShapes& shapes, const SlideShape& shape, SlidePlan& plan) {
   plan.blocks = 1;
   for (int b = kInnerAxis; b >= 0; --b) {
-    const TileSide& side = shape.sides[b];
+    const SlideSide& side = shape.sides[b];
     const auto [before, groups, after] = shape.tiles_along(shapes, b);
     const int64_t tiles = int64_t{before + groups + after} * side.result_step;
     if (tiles > INT32_MAX / plan.blocks) return false;
@@ -34,7 +34,7 @@ void plan_passes(const LaneShapes& shapes, const SlideShape& shape, SlidePlan& p
   plan.channels = FastDivisor(shape.sides[kInnerAxis].results);
   int item_pitch = shape.sides[kInnerAxis].results;
   for (int b = kSpatialAxes; b > 1; --b) {
-    const TileSide& side = shape.sides[b];
+    const SlideSide& side = shape.sides[b];
     plan.passes[b - 2] = {FastDivisor(side.items), FastDivisor(side.results),
                           shapes.rules[b - 1].tap_step / side.item_step * item_pitch};
     item_pitch *= side.results;
@@ -47,7 +47,7 @@ bool plan_pitches(const LaneShapes& shapes, const SlideShape& shape, SlidePlan& 
   plan.lane_axis = shapes.lane_axis;
   plan.slide_axis = shape.slide_axis(shapes);
   plan.rounds = shape.rounds;
-  const TileSide& side = shape.sides[plan.slide_axis];
+  const SlideSide& side = shape.sides[plan.slide_axis];
   const int results = shape.rounds > 0 ? side.reach() : side.result_step;
   const int64_t items =
       shape.rounds > 0 ? shapes.items_between(plan.slide_axis, results) : side.item_step;

@@ -14,7 +14,7 @@
 namespace pyops::cuda {
 
 // A tile's results along one axis, or the items of the source that they take.
-struct alignas(kChunkBytes) Stretch {
+struct alignas(kChunkBytes) TileStretch {
   Range<int> results;
   Range<int> items;
 };
@@ -58,7 +58,7 @@ struct alignas(kChunkBytes) SlideStep {
 
 // At the start of shared memory. The block's SlideSteps follow.
 struct SlideTile {
-  std::array<Stretch, kBoxAxes> along;
+  std::array<TileStretch, kBoxAxes> along;
   alignas(kChunkBytes) std::array<uint32_t, kBoxAxes> is_grouped;
 };
 

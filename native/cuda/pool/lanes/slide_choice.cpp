@@ -9,7 +9,7 @@
 namespace pyops::cuda {
 namespace {
 
-constexpr TileSide kNoSide{.results = 0};
+constexpr SlideSide kNoSide{.results = 0};
 
 // The results along an axis that one lane has.
 int share_of(const LaneShapes& shapes, int b) {
@@ -18,18 +18,18 @@ int share_of(const LaneShapes& shapes, int b) {
 }
 
 // A side of one result. If `spaced`, the results of dilated windows are several apart.
-TileSide steps_along(const LaneShapes& shapes, int b, bool spaced) {
+SlideSide steps_along(const LaneShapes& shapes, int b, bool spaced) {
   if (!is_spatial(b) || shapes.axis_at(b).dilation == 1) return {};
   const SmallAxis& axis = shapes.axis_at(b);
   const int common = std::gcd(axis.stride, axis.dilation);
   if (!spaced) return {1, shapes.spreads ? 1 : common};
   const int windows = axis.dilation / common;
-  return shapes.spreads ? TileSide{axis.dilation, windows} : TileSide{windows, axis.dilation};
+  return shapes.spreads ? SlideSide{axis.dilation, windows} : SlideSide{windows, axis.dilation};
 }
 
 // The axis cut evenly into tiles of at most `most` results.
-TileSide even_side(const LaneShapes& shapes, int b, int most, bool spaced) {
-  TileSide side = steps_along(shapes, b, spaced);
+SlideSide even_side(const LaneShapes& shapes, int b, int most, bool spaced) {
+  SlideSide side = steps_along(shapes, b, spaced);
   const int grouped = shapes.grouped.end - shapes.grouped.begin;
   if (b == shapes.lane_axis && grouped > 0) {
     // Steps of whole strides keep a cell's windows alike.
@@ -48,11 +48,11 @@ TileSide even_side(const LaneShapes& shapes, int b, int most, bool spaced) {
 }
 
 // The largest side with at most `room` results and items, spaced only if it is cut.
-TileSide fitted_side(const LaneShapes& shapes, int b, int room, bool may_space) {
+SlideSide fitted_side(const LaneShapes& shapes, int b, int room, bool may_space) {
   if (room == 0) return kNoSide;
-  const TileSide whole = even_side(shapes, b, room, false);
+  const SlideSide whole = even_side(shapes, b, room, false);
   if (whole.results == shapes.target[b] && whole.items <= room) return whole;
-  const TileSide steps = steps_along(shapes, b, may_space);
+  const SlideSide steps = steps_along(shapes, b, may_space);
   const int results = shapes.results_within(b, room * steps.item_step);
   if (results == 0) return kNoSide;
   return even_side(shapes, b, lesser(ceil_div(results, steps.result_step), room), may_space);
@@ -94,7 +94,7 @@ class Search {
     }
   }
 
-  void try_sections(const LaneShapes& shapes, bool in_rounds, const TileSide& channels,
+  void try_sections(const LaneShapes& shapes, bool in_rounds, const SlideSide& channels,
                     int threads) {
     const int room = threads / channels.results;
     const int vector = shapes.has_vectors() ? shapes.form.lanes : 1;
@@ -105,13 +105,13 @@ class Search {
     for (const double aspect : {64.0, 2.5, 1.3}) {
       const int width = lesser(has_rows ? static_cast<int>(aspect * std::sqrt(room)) : room,
                                room / shapes.taps_along(2));
-      TileSide row = fitted_side(shapes, 3, width, spaces_row);
+      SlideSide row = fitted_side(shapes, 3, width, spaces_row);
       if (row.results == 0) row = fitted_side(shapes, 3, width, true);
       if (row.results == 0 || std::exchange(last_width, row.results) == row.results) continue;
       const int lines = room / greater(row.items, row.results);
-      const TileSide rows = fitted_side(shapes, 2, lines, true);
+      const SlideSide rows = fitted_side(shapes, 2, lines, true);
       if (rows.results == 0) continue;
-      const TileSide planes =
+      const SlideSide planes =
           even_side(shapes, kOuterAxis, lines / greater(rows.items, rows.results), false);
       const bool skips_places = !shapes.spreads && !shapes.axis_at(3).adaptive &&
                                 shapes.stride_at(3) * row.result_step / row.item_step % 2 == 0;

@@ -12,7 +12,7 @@ inline bool has_no_windows(const SmallAxis& axis) {
 }
 
 // A tile along one axis.
-struct TileSide {
+struct SlideSide {
   int result_step = 1;
   int item_step = 1;
   int results = 1;
@@ -53,7 +53,7 @@ struct SlideShape {
   // On a multiprocessor. 0 if it is too large.
   [[nodiscard]] int resident_blocks(const LaneForm& form, const DeviceLimits& limits) const;
 
-  std::array<TileSide, kBoxAxes> sides;
+  std::array<SlideSide, kBoxAxes> sides;
   int rounds = 0;            // see SlidePlan
   int ring_slots = 0;        // the slices before the latest that a result may take
   bool leaves_gaps = false;  // see SlidePlan

@@ -64,8 +64,8 @@ __device__ __forceinline__ const SlideTile& open_slide(const SlidePlan& plan) {
 
 // A result's taps along a spatial axis, counted among the tile's items.
 template <bool kSpreads>
-__device__ __forceinline__ Taps taps_in_tile(const SlidePlan& plan, const Stretch& stretch, int b,
-                                             int result) {
+__device__ __forceinline__ Taps taps_in_tile(const SlidePlan& plan, const TileStretch& stretch,
+                                             int b, int result) {
   Taps taps = kSpreads ? plan.rules[b - 1].windows_of(result) : plan.rules[b - 1].cells_of(result);
   taps.first =
       kSpreads && taps.count <= 0 ? 0 : (taps.first - stretch.items.begin) / plan.cuts[b].item_step;

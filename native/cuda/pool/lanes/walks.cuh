@@ -22,7 +22,7 @@ template <class Plan, class Arguments>
 using WalkKernel = void (*)(Plan, Arguments, ForwardOperands);
 
 template <class Reducer, class Arguments>
-std::optional<Launch> prepare_walk(WalkKernel<DirectPlan, Arguments> direct,
+std::optional<Launch> prepare_walk(WalkKernel<DirectWalkPlan, Arguments> direct,
                                    WalkKernel<SlidePlan, Arguments> sliding,
                                    const Arguments& arguments, const PoolProblem& problem,
                                    pyops_device device, LaneJob job = {}) {
@@ -47,7 +47,7 @@ std::optional<Launch> prepare_walk(WalkKernel<DirectPlan, Arguments> direct,
   };
   job.form = LaneStates<Reducer>::kForm;
   const WalkPlan walk = plan_walk(problem, job, limits_of(device));
-  if (const auto* plan = std::get_if<DirectPlan>(&walk))
+  if (const auto* plan = std::get_if<DirectWalkPlan>(&walk))
     return launch_of(direct, *plan, WalkKind::kDirect);
   if (const auto* plan = std::get_if<SlidePlan>(&walk))
     return launch_of(sliding, *plan, WalkKind::kSlide);

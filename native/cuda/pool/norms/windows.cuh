@@ -91,11 +91,11 @@ class LpLanes {
 };
 
 // The taps of a window that are on the input.
-class Taps {
+class NormTaps {
  public:
-  Taps() = default;
+  NormTaps() = default;
 
-  __device__ __forceinline__ Taps(const SpanProblem& problem, const Place& window) {
+  __device__ __forceinline__ NormTaps(const SpanProblem& problem, const Place& window) {
     int stride = problem.inner;
 #pragma unroll
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
@@ -162,7 +162,7 @@ class LpWindows {
     channel_ = take_place(plan, seat, window) * L::kChannels;
     window[2] *= L::kAlongRow;
     lanes = L(plan, seat);
-    taps_ = Taps(plan.problem, window);
+    taps_ = NormTaps(plan.problem, window);
     if (kKind == LaneKind::kPairs) taps_.keep_first_of_each_row();
   }
 
@@ -210,7 +210,7 @@ class LpWindows {
  private:
   const SpreadPlan& plan_;
   int channel_;
-  Taps taps_;
+  NormTaps taps_;
 };
 
 // Queues a kernel with the widest lanes that the problem and the addresses allow. `make(kind)`

@@ -93,7 +93,7 @@ template <class Fold, class RowFold>
 __device__ __forceinline__ Bundle<typename Fold::State> fold_share(const WalkPlan& plan,
                                                                    const Fold& fold,
                                                                    const RowFold& row_fold,
-                                                                   const Seat& seat,
+                                                                   const WalkSeat& seat,
                                                                    const Member& member) {
   const int last_slice = (seat.size(plan, 1) - 1) * plan.axis[1].pitch;
   const int last_row = (seat.size(plan, 2) - 1) * plan.axis[2].pitch;
@@ -137,8 +137,8 @@ __device__ __forceinline__ Bundle<typename Fold::State> fold_share(const WalkPla
 }
 
 template <class T>
-__device__ __forceinline__ void store_bundle(const WalkPlan& plan, const Seat& seat, void* results,
-                                             const Bundle<T>& values) {
+__device__ __forceinline__ void store_bundle(const WalkPlan& plan, const WalkSeat& seat,
+                                             void* results, const Bundle<T>& values) {
 #pragma unroll
   for (int n = 0; n < kBundle; ++n) {
     if (seat.windows_left[n] > 0)
@@ -150,7 +150,7 @@ __device__ __forceinline__ void store_bundle(const WalkPlan& plan, const Seat& s
 template <class Fold, class RowFold>
 __device__ __forceinline__ void fold_bundle(const WalkPlan& plan, const FoldArguments& arguments,
                                             uint64_t flips, const Divisors<Fold>& divisors,
-                                            const Seat& seat, const Member& member,
+                                            const WalkSeat& seat, const Member& member,
                                             const WideResults& results) {
   using Word = typename Fold::Word;
   const Fold fold{arguments};
@@ -243,8 +243,8 @@ __global__ void __launch_bounds__(kMostWalkThreads, 4)
   int first_seat = 0;
 #pragma unroll 1
   do {
-    Seat seat = find_seat(plan, tile, read.origin, box, sizeof(Word),
-                          first_seat + (threadIdx.x >> plan.team_bits));
+    WalkSeat seat = find_seat(plan, tile, read.origin, box, sizeof(Word),
+                              first_seat + (threadIdx.x >> plan.team_bits));
     if (first_seat == 0) {
       wait_for_boxes();
       if (flips != 0) flip_tile(plan.shared_bytes, flips);

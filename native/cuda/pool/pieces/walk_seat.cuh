@@ -10,7 +10,7 @@ template <class T>
 using Bundle = std::array<T, kBundle>;
 
 // A thread's windows.
-struct Seat {
+struct WalkSeat {
   Bundle<SharedPlace> first;
   Bundle<int> is_narrow;     // whether its rows are short
   Bundle<int> windows_left;  // along the walk
@@ -48,10 +48,10 @@ struct Seat {
 };
 
 // `cells` is where the tile's first window starts, and `box` where that is in shared memory.
-__device__ __forceinline__ Seat find_seat(const WalkPlan& plan, const Tile& tile,
-                                          const Extent& cells, int box, int bytes,
-                                          uint32_t number) {
-  Seat seat{};
+__device__ __forceinline__ WalkSeat find_seat(const WalkPlan& plan, const Tile& tile,
+                                              const Extent& cells, int box, int bytes,
+                                              uint32_t number) {
+  WalkSeat seat{};
   bool exists = static_cast<int>(number) < plan.seat_count;
   const int channel = plan.channels.take_digit(number);
   const int column = plan.axis[3].seats.take_digit(number);
