@@ -182,7 +182,7 @@ class SlideWalk {
                   (line < plan_.cuts[kOuterAxis].reach * rows.items.divisor());
     const auto taps_of = [&](int b, bool exists, uint32_t items_before, int item_pitch, int rest) {
       const Taps taps = taps_in_tile<kSpreads>(plan_, tile_.along[b], b, exists ? result[b] : 0);
-      return PassTaps{settled((static_cast<int>(items_before) + taps.first) * item_pitch + rest),
+      return PassTaps{settled(static_cast<int>((items_before + taps.first) * item_pitch + rest)),
                       settled(taps.count), taps.skipped * plan_.index.per_tap[b - 1]};
     };
     along_row_ = taps_of(3, is_between_, line * row.items.divisor(), channels, channel);

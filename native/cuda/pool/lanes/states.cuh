@@ -155,8 +155,10 @@ class Results {
  public:
   using Element = typename Reducer::Element;
 
+  // `y` is null where only the index is wanted.
   __device__ __forceinline__ Results(const Targets& targets, void* y)
-      : first_(settled_global(static_cast<Element*>(y) + targets.first)),
+      : first_(settled_global(reinterpret_cast<Element*>(reinterpret_cast<uintptr_t>(y) +
+                                                         targets.first * sizeof(Element)))),
         pitch_(targets.pitch * sizeof(Element)),
         adjoin_(targets.adjoin) {}
 

@@ -212,8 +212,8 @@ __global__ void __launch_bounds__(kMostStripThreads,
     is_owned &=
         (cell.own_column[a] >= plan.owned[a].begin) & (cell.own_column[a] < plan.owned[a].end);
   const Terms windows = cell.terms(plan, plan.windows, is_owned, [&](int a) {
-    return plan.problem.axis[a + 1].windows_over({cell.column[a], cell.column[a] + 1},
-                                                 plan.strides[a]);
+    const int column = greater(cell.column[a], 0);  // one in the padding isn't owned
+    return plan.problem.axis[a + 1].windows_over({column, column + 1}, plan.strides[a]);
   });
   // The band before writes the rows that its own windows reach into.
   const int shared_rows = cell.first_window > 0 ? (kWindows - plan.band_step) * kStride : 0;
