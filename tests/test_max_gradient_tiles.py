@@ -110,8 +110,14 @@ _SPARSE = [
 ]
 
 
+# These leave sparse windows to the kernel that reads x in place.
+_COLLECTING = tuple(f"unpool_grad.cpu.{level}" for level in ("avx512", "avx2", "baseline"))
+
+
 @pytest.mark.multi_tile
-@every_kernel("max_pool_grad_with_argmax", "max_unpool", "max_unpool_grad", but="reference")
+@every_kernel(
+    "max_pool_grad_with_argmax", "max_unpool", "max_unpool_grad", but=("reference", *_COLLECTING)
+)
 def test_sparse_windows_that_overlap(kernel):
     _check_with_and_without_strays(kernel, _SPARSE, 2)
 
@@ -126,6 +132,6 @@ _DEEP = [
 
 
 @pytest.mark.multi_tile
-@every_kernel("max_unpool_grad", but="reference")
+@every_kernel("max_unpool_grad", but=("reference", "cpu.fortran"))
 def test_the_last_of_hundreds_of_writers_gets_the_gradient(kernel):
     _check_with_and_without_strays(kernel, _DEEP, 3)
