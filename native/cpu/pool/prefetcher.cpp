@@ -29,24 +29,43 @@ inline bool Prefetcher::Region::next_run() {
   return false;
 }
 
+inline void Prefetcher::Region::cover(const void* array, int element_bytes, const Dims& shape,
+                                      const Box& box) {
+  pitch = dense_pitches(shape);
+  for (int64_t& each : pitch) each *= element_bytes;
+  loops = run_dim(box.count, shape);
+  run = static_cast<const char*>(array) + dot(box.first, pitch);
+  run_bytes = box.count[loops] * pitch[loops];
+  count = box.count;
+  at = {};
+}
+
+void Prefetcher::add_result(const void* array, int element_bytes, const Dims& shape, const Box& box,
+                            bool is_streamed) {
+  if (!is_streamed) return add(array, element_bytes, shape, box);
+  if (product(box.count) <= 0) return;
+  Region region;  // NOLINT(*-member-init)
+  region.cover(array, element_bytes, shape, box);
+  do {
+    for (const char* edge : {region.run, region.run + region.run_bytes}) {
+      if (reinterpret_cast<uintptr_t>(edge) % kLineBytes != 0) Lookahead(edge).beat();
+    }
+  } while (region.next_run());
+}
+
 void Prefetcher::add(const void* array, int element_bytes, const Dims& shape, Box box) {
   if (array == nullptr || product(box.count) <= 0 || beats_expected_ == 0) return;
-  Region& region = regions_[region_count_++];
-  region.pitch = dense_pitches(shape);
-  for (int64_t& pitch : region.pitch) pitch *= element_bytes;
+  const Dims pitch = dense_pitches(shape);
   // Fetching a narrow gap costs less than starting another run.
   for (int dim = kChannel; dim > kPlane; --dim) {
     const int64_t gap = shape[dim] - box.count[dim];
-    if (gap * region.pitch[dim] > 2 * kLineBytes && 4 * gap > box.count[dim]) break;
+    if (gap * pitch[dim] * element_bytes > 2 * kLineBytes && 4 * gap > box.count[dim]) break;
     if (product(box.count, 0, dim) == 1) break;
     box.first[dim] = 0;
     box.count[dim] = shape[dim];
   }
-  region.loops = run_dim(box.count, shape);
-  region.run = static_cast<const char*>(array) + dot(box.first, region.pitch);
-  region.run_bytes = box.count[region.loops] * region.pitch[region.loops];
-  region.count = box.count;
-  region.at = {};
+  Region& region = regions_[region_count_++];
+  region.cover(array, element_bytes, shape, box);
   // Each new page stalls the core for its translation, and several can be translated at once.
   if (region.run_bytes >= kPageBytes / 2) {
     do {

@@ -19,6 +19,10 @@ class Prefetcher {
   // A box of a dense array.
   void add(const void* array, int element_bytes, const Dims& shape, Box box);
 
+  // Of one that is streamed, only the lines that its runs partly cover are read.
+  void add_result(const void* array, int element_bytes, const Dims& shape, const Box& box,
+                  bool is_streamed);
+
   // The share of a loop with this many beats.
   Lookahead take(int64_t beats) {
     beats_ += beats;
@@ -37,6 +41,8 @@ class Prefetcher {
     Dims count;
     Dims pitch;
     Dims at;
+
+    void cover(const void* array, int element_bytes, const Dims& shape, const Box& box);
 
     // After the last, goes back to the first and returns false.
     bool next_run();

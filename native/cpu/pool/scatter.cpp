@@ -90,8 +90,7 @@ class ScatterWorker {
     const int bytes = bytes_of(problem_.dtype);
     prefetcher_.add(call_.data[0], bytes, output_shape(problem_), step.windows);
     prefetcher_.add(call_.data[1], problem_.index_bytes, output_shape(problem_), step.windows);
-    if (plan_.streams) return;
-    prefetcher_.add(call_.data[2], bytes, input_shape(problem_), step.cells);
+    prefetcher_.add_result(call_.data[2], bytes, input_shape(problem_), step.cells, plan_.streams);
   }
 
   void add(const Step& step) {
@@ -116,10 +115,11 @@ class ScatterWorker {
       const int64_t first_sum = ring_slot_ * sums_pitch_[kDepth];
       const Walk walk({first_sum, dot(cells.first, dx_pitch_)}, cells.count, sums_pitch_,
                       dx_pitch_);
-      walk.for_each_block(kFinishedSums, [&](Block& block) {
-        block.ahead = prefetcher_.take(block.vectors(plan_.adder.finished_lanes));
-        plan_.adder.finish(block, sums_.data(), call_.data[2], plan_.streams);
-      });
+      walk.for_each_block_of_lines(
+          kFinishedSums, call_.data[2], bytes_of(problem_.dtype), [&](Block& block) {
+            block.ahead = prefetcher_.take(block.vectors(plan_.adder.finished_lanes));
+            plan_.adder.finish(block, sums_.data(), call_.data[2], plan_.streams);
+          });
       cells.first[kDepth] += cells.count[kDepth];
       ring_slot_ += cells.count[kDepth];
       if (ring_slot_ == ring) ring_slot_ = 0;

@@ -111,21 +111,21 @@ class SpreadWorker {
     prefetcher.add(operands.dy, spreader_.dy_bytes, output_shape(problem_), windows);
     prefetcher.add(operands.slopes, spreader_.sum_bytes, output_shape(problem_), windows);
     prefetcher.add(operands.x, spreader_.dx_bytes, input_shape(problem_), tile);
-    if (!plan_.streams)
-      prefetcher.add(operands.dx, spreader_.dx_bytes, input_shape(problem_), tile);
+    prefetcher.add_result(operands.dx, spreader_.dx_bytes, input_shape(problem_), tile,
+                          plan_.streams);
   }
 
   void spread(const Box& tile) {
     const Box windows = windows_over(problem_, tile);
     job_.sums = scratch_.data();
     void* spare = scratch_.data() + plan_.buffer_bytes;
-    if (product(windows.count) > 0) transfer(spreader_.load, output_shape(problem_), windows);
+    if (product(windows.count) > 0) load(windows);
     for (int a = kSpatialAxes - 1; a >= 0; --a) {
       if (!plan_.axes[a].needs_pass) continue;
       expand(a, windows, tile, spare);
       std::swap(job_.sums, spare);
     }
-    transfer(spreader_.finish, input_shape(problem_), tile);
+    finish(tile);
   }
 
   void expand(int a, const Box& windows, const Box& tile, void* to) {
@@ -151,10 +151,20 @@ class SpreadWorker {
     spreader_.expand(job);
   }
 
-  // Between a box of an operand and dense sums.
-  void transfer(void (*loop)(const Transfer&, const Block&), const Dims& shape, const Box& box) {
-    loop_.transfer(shape, box, 0, dense_pitches(box.count), spreader_.transferred_lanes,
-                   [&](const Block& block) { loop(job_, block); });
+  void load(const Box& windows) {
+    loop_.transfer(output_shape(problem_), windows, 0, dense_pitches(windows.count),
+                   spreader_.transferred_lanes,
+                   [&](const Block& block) { spreader_.load(job_, block); });
+  }
+
+  void finish(const Box& tile) {
+    const Dims pitch = dense_pitches(input_shape(problem_));
+    const Walk walk({0, dot(tile.first, pitch)}, tile.count, dense_pitches(tile.count), pitch);
+    walk.for_each_block_of_lines(
+        kFinishedSums, job_.operands.dx, spreader_.dx_bytes, [&](Block& block) {
+          block.ahead = loop_.prefetcher().take(block.vectors(spreader_.transferred_lanes));
+          spreader_.finish(job_, block);
+        });
   }
 
   alignas(64) std::array<char, kScratchBytes> scratch_;

@@ -117,6 +117,21 @@ class Walk {
     }
   }
 
+  // The same, but long runs are cut between the operand's cache lines, so that all can be streamed.
+  template <class Visit>
+  void for_each_block_of_lines(int64_t most, const void* operand, int element_bytes,
+                               const Visit& visit) const {
+    constexpr int64_t kWholeLines = 64;  // elements of any size
+    const auto skew = static_cast<int64_t>(reinterpret_cast<uintptr_t>(operand) / element_bytes);
+    for_each_block(greater(most, run_), [&](Block block) {
+      for (int64_t left = block.run; left > 0; left -= block.run) {
+        block.run = left <= most ? left : most - (skew + block.origin.operand) % kWholeLines;
+        visit(block);
+        block.origin = block.origin.along_run(block.run);
+      }
+    });
+  }
+
  private:
   Place origin_;
   int64_t run_;
