@@ -191,3 +191,26 @@ def test_long_integer_averages_beside_a_tie(kernel, taps):
         x[:, : taps // 2] += 1
         problems.append(average_problem(Pooling(x.shape, Window((taps,)), False), x))
     kernel.check_all(problems)
+
+
+@pytest.mark.large
+@pytest.mark.parametrize("function", ["max_pool", "avg_pool", "lp_pool", "avg_pool_grad"])
+@pytest.mark.parametrize("plane", [(13, 11), (115, 127), (9, 9_001), (9, 31, 37)])
+def test_results_that_are_streamed_equal_those_that_are_not(function, plane):
+    """The greatest values overflow their sums, which are then repaired in the result."""
+    rng = np.random.default_rng(15)
+    some = rng.integers(1, 99, (7, *plane)).astype(np.float32)
+    some[3, 4] = 2.0**127
+    times = (17 << 20) // some.nbytes + 1
+
+    def call(x, **more):
+        shape = {"input_shape": x.shape} if "grad" in function else {}
+        window = {"kernel_size": (3,) * len(plane), "stride": 1, "padding": 1}
+        return getattr(pyops, function)(x, **window, **shape, **more)
+
+    x = np.concatenate([some] * times)
+    guarded = np.full(x.size + 40, -1, np.float32)
+    out = call(x, out=guarded[19:-21].reshape(x.shape))
+    np.testing.assert_allclose(out, np.concatenate([call(some)] * times), rtol=1e-6)
+    assert (guarded[:19] == -1).all()
+    assert (guarded[-21:] == -1).all()

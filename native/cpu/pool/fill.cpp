@@ -24,7 +24,7 @@ void repeat_past_caches(const Filler& filler, const Repeat& job, char* to) {
     filler.repeat({pixels + i * pixel_bytes, pixel_bytes, some, held_copies}, buffer.data());
     for (int64_t done = 0; done < copies; done += held_copies) {
       const int64_t bytes = some * lesser(held_copies, copies - done) * pixel_bytes;
-      filler.stream(buffer.data(), bytes, to);
+      filler.streaming.copy(buffer.data(), bytes, to);
       to += bytes;
     }
   }
@@ -72,7 +72,7 @@ void fill(const PoolProblem& problem, const Spreader& spreader, const Filler& fi
       filler.repeat(job, to);
     }
   }
-  spreader.end_streams();
+  filler.streaming.end();
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 // The gradient of a global average: each slice of dx is one pixel, over and over.
 #pragma once
 
+#include "cpu/pool/outlet.h"
 #include "cpu/pool/spreader.h"
 
 namespace pyops::cpu::pool {
@@ -15,8 +16,7 @@ struct Repeat {
 
 struct Filler {
   void (*repeat)(const Repeat&, char* to);
-  // Copies past the caches, until the spreader's `end_streams`.
-  void (*stream)(const char* from, int64_t bytes, char* to);
+  Streaming streaming;
 };
 
 template <SimdLevel>

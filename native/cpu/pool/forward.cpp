@@ -29,7 +29,8 @@ class ForwardWorker {
         y_pitch_(dense_pitches(output_shape(problem_))),
         gathered_pitch_(dense_pitches(plan.gathered_shape)),
         prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
-        burst_bytes_(prefetches_ ? kBurstBytes : kScratchBytes) {}
+        burst_bytes_(prefetches_ ? kBurstBytes : kScratchBytes),
+        y_(call.data[1], reducer_.result_bytes, plan.streams ? &reducer_.streaming : nullptr) {}
 
   void run(int64_t begin, int64_t end) {
     Box windows = plan_.grid.at(begin);
@@ -71,7 +72,8 @@ class ForwardWorker {
     if (product(cells.count) <= 2 * problem_.tap_count() * product(windows.count)) {
       prefetcher_.add(call_.data[0], bytes, input_shape(problem_), cells);
     }
-    prefetcher_.add(call_.data[1], reducer_.result_bytes, output_shape(problem_), windows);
+    prefetcher_.add_result(call_.data[1], reducer_.result_bytes, output_shape(problem_), windows,
+                           plan_.streams);
     if (reducer_.locate != nullptr) {
       prefetcher_.add(call_.data[2], problem_.index_bytes, output_shape(problem_), windows);
     }
@@ -146,8 +148,9 @@ class ForwardWorker {
     if (reducer_.locate != nullptr) locate(windows);
     if (call_.data[1] == nullptr) return;
     finish(windows);
-    if (needs_repair_ && reducer_.repair != nullptr)
-      reducer_.repair(problem_, reducer_, call_, windows);
+    if (!needs_repair_ || reducer_.repair == nullptr) return;
+    y_.drain();
+    reducer_.repair(problem_, reducer_, call_, windows);
   }
 
   // Runs a loop over items of `item_bytes`, with so many to a vector and beats to a vector.
@@ -288,10 +291,15 @@ class ForwardWorker {
   }
 
   void finish(const Box& windows) {
-    Finish job{held_, call_.data[1], &reducer_, 1, table(plan_.divisors)};
+    Finish job{held_, nullptr, &reducer_, 1, table(plan_.divisors)};
     const auto run = [&](const Walk& walk) {
       in_bursts(walk, reducer_.accumulator_bytes, reducer_.gathered_lanes, 1,
-                [&](const Block& block) { needs_repair_ |= reducer_.finish(job, block); });
+                [&](const Block& whole) {
+                  y_.write(whole, [&](const Block& block, void* y) {
+                    job.y = y;
+                    needs_repair_ |= reducer_.finish(job, block);
+                  });
+                });
     };
     if (problem_.reduction != Reduction::kAverage) {
       return run(
@@ -319,6 +327,7 @@ class ForwardWorker {
   Dims gathered_pitch_;
   bool prefetches_;
   int64_t burst_bytes_;
+  Outlet y_;
   Prefetcher prefetcher_;
   char* held_ = nullptr;  // where the tile's accumulators are now
   bool needs_repair_ = false;

@@ -192,6 +192,19 @@ bool plan_indices(ForwardPlan& plan) {
   return true;
 }
 
+// Blocks of results must each be one run. Finding an index is too slow to wait for a stream too.
+bool suits_streaming(const ForwardPlan& plan) {
+  const PoolProblem& problem = plan.problem;
+  const int parted = plan.parted_axes;
+  if (problem.index_bytes > 0 || parted == kSpatialAxes ||
+      (parted > 0 && product(plan.tile, 0, dim_of(parted - 1)) > 1))
+    return false;
+  const int64_t run = run_length(plan.tile, output_shape(problem));
+  const int bytes = plan.reducer.result_bytes;
+  return (run == product(plan.tile) || 2 * run * plan.reducer.accumulator_bytes > kBurstBytes) &&
+         should_stream(problem.output_count() * bytes, run * bytes);
+}
+
 std::variant<ForwardPlan, Refusal> plan_with(const PoolProblem& problem, const Reducer& reducer) {
   if (reducer.locate != nullptr && tag_bits(problem) > reducer.most_tag_bits) {
     return Refusal{"the window has too many taps to tag"};
@@ -214,6 +227,7 @@ std::variant<ForwardPlan, Refusal> plan_with(const PoolProblem& problem, const R
   if (reducer.locate != nullptr && !plan_indices(plan)) {
     return Refusal{"a window spans 2^31 cells or more"};
   }
+  plan.streams = suits_streaming(plan);
   return plan;
 }
 

@@ -38,6 +38,7 @@ struct ForwardPlan {
   Dims reduced_pitch{};   // of scratch after them
   std::vector<PlannedPass> passes;
   int64_t moved_bytes = 0;
+  bool streams = false;
   double cycles = kNever;  // as estimated
 
   // If not 0, a tile is one window, which is folded in this many pieces instead. Several meet in

@@ -43,7 +43,7 @@ inline void Prefetcher::Region::cover(const void* array, int element_bytes, cons
 void Prefetcher::add_result(const void* array, int element_bytes, const Dims& shape, const Box& box,
                             bool is_streamed) {
   if (!is_streamed) return add(array, element_bytes, shape, box);
-  if (product(box.count) <= 0) return;
+  if (array == nullptr || product(box.count) <= 0) return;
   Region region;  // NOLINT(*-member-init)
   region.cover(array, element_bytes, shape, box);
   do {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "cpu/pool/index_order.h"
-#include "cpu/pool/walk.h"
+#include "cpu/pool/outlet.h"
 #include "cpu/simd_level.h"
 
 namespace pyops::cpu::pool {
@@ -133,6 +133,7 @@ struct Reducer {
   bool (*finish)(const Finish&, const Block&) = nullptr;
   void (*locate)(const Locate&, const Block&) = nullptr;
   void (*repair)(const PoolProblem&, const Reducer&, const Call&, const Box& windows) = nullptr;
+  Streaming streaming;
 };
 
 template <SimdLevel>

@@ -3,7 +3,7 @@
 
 #include "common/dtype.h"
 #include "cpu/pool/fill.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/pool_loops.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
@@ -95,7 +95,7 @@ namespace pyops::cpu::pool {
 
 template <>
 Filler filler<PYOPS_LEVEL::kLevel>() {
-  return {PYOPS_LEVEL::repeat, PYOPS_LEVEL::stream_bytes};
+  return {PYOPS_LEVEL::repeat, PYOPS_LEVEL::kStreaming};
 }
 
 }  // namespace pyops::cpu::pool

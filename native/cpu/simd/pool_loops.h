@@ -1,13 +1,15 @@
 // Covering the runs of a block with vectors.
 #pragma once
 
-#include "cpu/pool/walk.h"
+#include "cpu/pool/outlet.h"
 #include "cpu/simd/lanes.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 
 using pool::Block;
 using pool::Place;
+
+inline constexpr pool::Streaming kStreaming{stream_bytes, [] { finish_streaming(); }};
 
 // How many lanes of a vector lie within an operand's run. Where they take several registers,
 // `first` is the lane at which one starts.

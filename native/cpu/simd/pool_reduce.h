@@ -88,6 +88,7 @@ pool::Reducer reducer_of(int accumulator_bytes) {
   reducer.pick_bytes = Passes<Merge>::kPickBytes;
   reducer.gather = gather_loop<Reduce>;
   reducer.pass = Passes<Merge>::run;
+  reducer.streaming = kStreaming;
   return reducer;
 }
 
