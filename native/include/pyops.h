@@ -117,7 +117,7 @@ PYOPS_API void pyops_operator_destroy(pyops_operator* op);
 
 /* Output j of an axis reads the inputs j * stride - before + t * dilation, for t in [0, size).
  * Defaults and padding words are resolved. For a block move, size and stride are the block.
- * Adaptive windows that are not all alike have size 0. */
+ * Adaptive windows that follow no such rule have size 0. */
 typedef struct pyops_window {
   int64_t size;
   int64_t stride;

@@ -1,6 +1,8 @@
 #include "ops/window.h"
 
+#include <algorithm>
 #include <numeric>
+#include <utility>
 
 namespace pyops {
 namespace {
@@ -57,6 +59,15 @@ Axis adaptive_axis(int64_t input, int64_t output) {
           .adaptive = true};
 }
 
+// Halving an odd length, rounding up, gives the padded windows that kernels know best.
+void fix_halved_axes(std::span<Axis> axes) {
+  const auto is_halved = [](const Axis& axis) { return axis.input == 2 * axis.output - 1; };
+  if (std::ranges::any_of(axes, [&](const Axis& a) { return a.adaptive && !is_halved(a); })) return;
+  for (Axis& axis : axes) {
+    if (std::exchange(axis.adaptive, false)) axis.pad_before = axis.pad_after = 1;
+  }
+}
+
 }  // namespace
 
 AdaptiveWindow::AdaptiveWindow(Attributes& attributes)
@@ -75,6 +86,7 @@ Geometry AdaptiveWindow::over(std::span<const int64_t> shape) const {
     }
     geometry.axes[a] = adaptive_axis(input, output_size_[a]);
   }
+  fix_halved_axes(geometry.axes);
   return geometry;
 }
 
