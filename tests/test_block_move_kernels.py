@@ -95,7 +95,8 @@ def test_copies_between_any_two_layouts(kernel):
     """With a block of 1, this is the copy with which plans stage operands."""
     rng = np.random.default_rng(3)
     problems = []
-    for shape in [(150, 333), (64, 1024), (3, 70, 130), (37, 41, 43), (5, 17, 9, 40), (9000, 4)]:
+    shapes = [(150, 333), (64, 1024), (3, 70, 130), (37, 41, 43), (5, 17, 9, 40), (9000, 4)]
+    for shape in [*shapes, (2, 3, 47, 3, 7, 5, 6)]:
         for dtype in BY_SIZE:
             x = random_bits(rng, shape, dtype)
             problem = Problem("batch_to_space", (x,), {"block_size": (1,)}, (SameBits(x),))

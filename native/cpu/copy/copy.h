@@ -24,7 +24,14 @@ struct Panel {
   // If not null, `written` stands for several axes, and these are its offsets in the source.
   const int64_t* offsets = nullptr;
   bool streams = false;  // if so it is one long unit, to be written past the caches
+  // If not null, so does `read`, and these are its offsets in the destination.
+  const int64_t* read_offsets = nullptr;
 };
+
+// In elements, for each side of a panel that lists both.
+constexpr int64_t longest_listed_run(int64_t element_bytes) {
+  return lesser<int64_t>(256 / element_bytes, 160);
+}
 
 using PanelKernel = void (*)(const Panel& panel, const char* source, char* destination);
 

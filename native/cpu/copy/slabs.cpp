@@ -5,6 +5,7 @@
 
 #include "cpu/copy/cutting.h"
 #include "cpu/copy/footprint.h"
+#include "cpu/copy/transposition.h"
 #include "cpu/threads.h"
 
 namespace pyops::cpu {
@@ -174,6 +175,8 @@ class Slabs {
 }  // namespace
 
 Launch prepare_panel_copy(const CopyProblem& problem, FindPanelKernel find_kernel) {
+  if (std::optional<Launch> launch = prepare_transposition(problem, find_kernel))
+    return *std::move(launch);
   return {Slabs(problem, find_kernel)};
 }
 

@@ -227,6 +227,42 @@ void look_up_lines(const Panel& panel, const char* source, char* destination) {
   });
 }
 
+// Through a buffer, since rows that are a power of two apart would compete for one cache set.
+template <class T>
+void transpose_listed(const Panel& given, const char* source, char* destination) {
+  const Panel panel = given;
+  constexpr int kSide = kRowLanes<T>;
+  constexpr int64_t kLongest = longest_listed_run(sizeof(T));
+  alignas(kCacheLineBytes) T buffer[kLongest][kLongest];
+  const int64_t read_bytes = panel.read.size * int64_t{sizeof(T)};
+  const int64_t written_bytes = panel.written.size * int64_t{sizeof(T)};
+  const auto fetch = [](const char* run, int64_t bytes) {
+    for (int64_t at = 0; at < bytes + kCacheLineBytes - 1; at += kCacheLineBytes)
+      __builtin_prefetch(run + lesser(at, bytes - 1), 0, 2);
+  };
+  for (int64_t w = 0; w < panel.written.size; ++w) fetch(source + panel.offsets[w], read_bytes);
+  int64_t fetched = 0;
+  for_each_block<kSide>(panel.written.size, [&](int64_t w) __attribute__((always_inline)) {
+    for (; fetched < (w + kSide) * panel.read.size / panel.written.size; ++fetched)
+      fetch(destination + panel.read_offsets[fetched], written_bytes);
+    for_each_block<kSide>(panel.read.size, [&](int64_t r) __attribute__((always_inline)) {
+      std::array<Row<T>, kSide> rows;
+      unrolled<kSide>([&](auto row) __attribute__((always_inline)) {
+        rows[row] = load<Row<T>>(source + panel.offsets[w + row] + r * sizeof(T));
+      });
+      transpose<kSide>(rows);
+      unrolled<kSide>(
+          [&](auto row) __attribute__((always_inline)) { store(&buffer[r + row][w], rows[row]); });
+    });
+  });
+  for (int64_t r = 0; r < panel.read.size; ++r) {
+    char* const to = destination + panel.read_offsets[r];
+    for_each_block<kLanes<T>>(panel.written.size, [&](int64_t w) __attribute__((always_inline)) {
+      store(to + w * sizeof(T), load<Vector<T>>(&buffer[r][w]));
+    });
+  }
+}
+
 // Moves each unit in pieces of `kBytes`; with `kExact` it is one.
 template <int kBytes, bool kExact>
 void move_units(const Panel& panel, const char* source, char* destination) {
@@ -265,7 +301,8 @@ PanelKernel find_unit_mover(int64_t unit) {
 template <class T>
 PanelKernel find_vector_kernel(const Panel& panel) {
   constexpr int64_t kBytes = sizeof(T);
-  const auto& [unit, written, read, repeated, offsets, streams] = panel;
+  const auto& [unit, written, read, repeated, offsets, streams, read_offsets] = panel;
+  if (read_offsets != nullptr) return transpose_listed<T>;
   if (offsets != nullptr) return look_up_lines<T>;
   if (written.size >= kRowLanes<T>) {
     if (written.source_stride == 0) return gather_lines<T, 0>;
