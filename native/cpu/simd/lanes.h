@@ -26,40 +26,6 @@ PYOPS_INLINE V lane_min(V a, V b) {
   return a < b ? a : b;
 }
 
-#if defined(__AVX2__) && !defined(PYOPS_AVX512)
-// AVX2 masks memory in units of four bytes.
-template <class V>
-inline constexpr bool kMasksWords = sizeof(V) == kVectorBytes && sizeof(LaneOf<V>) >= 4;
-
-PYOPS_INLINE __m256i first_words_mask(int64_t bytes) {
-  return bit_cast<__m256i>(iota<Vector<int32_t>>() * 4 < static_cast<int32_t>(bytes));
-}
-#endif
-
-template <class V>
-PYOPS_INLINE V load_first_lanes(const void* from, int64_t count) {
-  const int64_t bytes = count * sizeof(LaneOf<V>);
-#if defined(__AVX2__) && !defined(PYOPS_AVX512)
-  if constexpr (kMasksWords<V>) {
-    return bit_cast<V>(
-        _mm256_maskload_epi32(static_cast<const int*>(from), first_words_mask(bytes)));
-  }
-#endif
-  return load_first<V>(from, bytes);
-}
-
-template <class V>
-PYOPS_INLINE void store_first_lanes(void* to, V vector, int64_t count) {
-  const int64_t bytes = count * sizeof(LaneOf<V>);
-#if defined(__AVX2__) && !defined(PYOPS_AVX512)
-  if constexpr (kMasksWords<V>) {
-    return _mm256_maskstore_epi32(static_cast<int*>(to), first_words_mask(bytes),
-                                  bit_cast<__m256i>(vector));
-  }
-#endif
-  store_first(to, vector, bytes);
-}
-
 // Lane i of the result is lane `kSource(i)` of `a` followed by `b`.
 template <int kCount, auto kSource, class V>
 PYOPS_INLINE auto shuffle(V a, V b) {
@@ -102,17 +68,33 @@ PYOPS_INLINE V join(Vector<LaneOf<V>, kLanesOf<V> / 2> low, decltype(low) high) 
   return shuffle<kLanesOf<V>, [](int i) { return i; }>(low, high);
 }
 
-// Converts each lane as a cast would. GCC 12 does a 512-bit conversion in two halves, and one of
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+// Truncates a register's lanes. Each half gathers its own, since no byte shuffle crosses them.
+template <class To, class V>
+PYOPS_INLINE Vector<To, kLanesOf<V>> low_parts(V vector) {
+  constexpr int kRatio = sizeof(LaneOf<V>) / sizeof(To);
+  constexpr int kHalf = kLanes<To> / 2;
+  const auto parts = as_lanes<To>(vector);
+  const auto gathered =
+      shuffle<2 * kHalf, [](int i) { return i / kHalf * kHalf + i * kRatio % kHalf; }>(parts, parts);
+  using Piece = Unsigned<16 / kRatio>;
+  const auto pieces = as_lanes<Piece>(gathered);
+  const auto both = interleave<0>(half_of<0>(pieces), half_of<1>(pieces));
+  return load<Vector<To, kLanesOf<V>>>(&both);
+}
+#endif
+
+// Converts each lane as a cast would. GCC 12 does a register's conversion in two halves, and one of
 // more than twice the width lane by lane.
 template <class To, class V>
 PYOPS_INLINE Vector<To, kLanesOf<V>> convert(V vector) {
   using From = LaneOf<V>;
   using Result = Vector<To, kLanesOf<V>>;
-#ifdef PYOPS_AVX512
-  constexpr auto kIs = []<class A, class B>(A, B) {
+  [[maybe_unused]] constexpr auto kIs = []<class A, class B>(A, B) {
     return std::is_same_v<From, A> && std::is_same_v<To, B> &&
            greater(sizeof(V), sizeof(Result)) == kVectorBytes;
   };
+#ifdef PYOPS_AVX512
   // The masked forms, because GCC 12 warns of the others' undefined source.
   if constexpr (kIs(uint8_t{}, uint16_t{})) {
     return bit_cast<Result>(_mm512_maskz_cvtepu8_epi16(~0U, bit_cast<__m256i>(vector)));
@@ -136,6 +118,27 @@ PYOPS_INLINE Vector<To, kLanesOf<V>> convert(V vector) {
     return bit_cast<Result>(_mm512_maskz_cvtepi32_epi16(0xffff, bit_cast<__m512i>(vector)));
   } else if constexpr (kIs(uint32_t{}, uint8_t{})) {
     return bit_cast<Result>(_mm512_maskz_cvtepi32_epi8(0xffff, bit_cast<__m512i>(vector)));
+  }
+#elif defined(__AVX2__)
+  if constexpr (kIs(uint8_t{}, uint16_t{})) {
+    return bit_cast<Result>(_mm256_cvtepu8_epi16(bit_cast<__m128i>(vector)));
+  } else if constexpr (kIs(uint8_t{}, uint32_t{})) {
+    return bit_cast<Result>(_mm256_cvtepu8_epi32(_mm_loadu_si64(&vector)));
+  } else if constexpr (kIs(uint16_t{}, uint32_t{})) {
+    return bit_cast<Result>(_mm256_cvtepu16_epi32(bit_cast<__m128i>(vector)));
+  } else if constexpr (kIs(uint32_t{}, uint64_t{})) {
+    return bit_cast<Result>(_mm256_cvtepu32_epi64(bit_cast<__m128i>(vector)));
+  } else if constexpr (kIs(int32_t{}, int64_t{})) {
+    return bit_cast<Result>(_mm256_cvtepi32_epi64(bit_cast<__m128i>(vector)));
+  } else if constexpr (kIs(float{}, double{})) {
+    return _mm256_cvtps_pd(vector);
+  } else if constexpr (kIs(int32_t{}, double{})) {
+    return _mm256_cvtepi32_pd(bit_cast<__m128i>(vector));
+  } else if constexpr (kIs(double{}, float{})) {
+    return _mm256_cvtpd_ps(vector);
+  } else if constexpr (std::is_integral_v<From> && std::is_integral_v<To> &&
+                       sizeof(To) < sizeof(From) && sizeof(V) == kVectorBytes) {
+    return low_parts<To>(vector);
   }
 #endif
   if constexpr (sizeof(To) > 2 * sizeof(From)) {

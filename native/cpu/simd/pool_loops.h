@@ -36,18 +36,18 @@ struct FirstLanes {
   template <class V>
   V load(const void* from, int64_t first = 0) const {
     if (first > 0 && first >= count) return V{};
-    return load_first_lanes<V>(static_cast<const LaneOf<V>*>(from) + first, lanes_from<V>(first));
+    return load_first<V>(static_cast<const LaneOf<V>*>(from) + first, bytes_from<V>(first));
   }
 
   template <class V>
   void store(void* to, V vector, int64_t first = 0) const {
     if (first > 0 && first >= count) return;
-    store_first_lanes(static_cast<LaneOf<V>*>(to) + first, vector, lanes_from<V>(first));
+    store_first(static_cast<LaneOf<V>*>(to) + first, vector, bytes_from<V>(first));
   }
 
   template <class V>
-  [[nodiscard]] int64_t lanes_from(int64_t first) const {
-    return lesser<int64_t>(count - first, kLanesOf<V>);
+  [[nodiscard]] int64_t bytes_from(int64_t first) const {
+    return lesser<int64_t>(count - first, kLanesOf<V>) * sizeof(LaneOf<V>);
   }
 
   template <class V>
@@ -64,7 +64,7 @@ inline AllLanes operator*(AllLanes lanes, int /*factor*/) { return lanes; }
 // Passes the commonest counts of taps as constants, so that loops over them unroll.
 template <int kLeast, int kMost, class Body>
 void with_tap_count(int64_t taps, const Body& body) {
-  if constexpr (kLeast > kMost || kLevel != SimdLevel::kAvx512) {
+  if constexpr (kLeast > kMost || kLevel == SimdLevel::kBaseline) {
     body(taps);
   } else if (taps == kLeast) {
     body(std::integral_constant<int64_t, kLeast>{});

@@ -116,12 +116,26 @@ PYOPS_INLINE V load_first(const void* from, int64_t bytes) {
   } else if constexpr (sizeof(V) == 16) {
     return bit_cast<V>(_mm_maskz_loadu_epi8(_bzhi_u32(~0U, bytes), from));
   }
+#elif defined(__AVX2__)
+  // Only whole words can be masked. A load of what was just stored in pieces would stall.
+  const auto* source = static_cast<const uint8_t*>(from);
+  const auto starts = iota<Vector<int32_t>>() * 4;
+  const auto whole = static_cast<int32_t>(bytes & ~3);
+  auto words = bit_cast<Vector<int32_t>>(
+      _mm256_maskload_epi32(static_cast<const int*>(from), bit_cast<__m256i>(starts < whole)));
+  if constexpr (sizeof(LaneOf<V>) < 4) {
+    int32_t rest = (bytes & 2) != 0 ? load<uint16_t>(source + whole) : 0;
+    if (sizeof(LaneOf<V>) == 1 && (bytes & 1) != 0) rest |= source[bytes - 1] << 8 * (bytes & 2);
+    words |= (starts == whole) & rest;
+  }
+  return load<V>(&words);
 #endif
   V vector{};
   copy_short<sizeof(V)>(&vector, from, bytes);
   return vector;
 }
 
+// AVX2's masked store is left alone, as it takes a dozen cycles or more on AMD's cores.
 template <class V>
 PYOPS_INLINE void store_first(void* to, V vector, int64_t bytes) {
 #ifdef PYOPS_AVX512
