@@ -104,14 +104,18 @@ class RecipeWriter {
     recipe.cells_per_step = step_;
     for (int64_t cell = cells_.begin; cell < cells_.end; cell += step_) {
       const int64_t before = std::ssize(recipe.terms);
+      const Range<int64_t> cells{cell, lesser(cell + step_, cells_.end)};
+      bool shuffles = false;
       if (step_ > 1) {
-        add_shuffled_terms(recipe, {cell, lesser(cell + step_, cells_.end)});
+        add_shuffled_terms(recipe, cells);
+        for (int64_t n = before; n < std::ssize(recipe.terms); ++n)
+          shuffles |= !is_copy(recipe.shuffles[n], recipe.terms[n], cells.end - cells.begin);
       } else {
         for_each_window(cell, [&](int64_t window) {
           recipe.terms.push_back({window - windows_.begin, weight(window)});
         });
       }
-      add_step(recipe, std::ssize(recipe.terms) - before, cell + step_ <= cells_.end);
+      add_step(recipe, std::ssize(recipe.terms) - before, cell + step_ <= cells_.end, shuffles);
     }
     return recipe;
   }
@@ -126,7 +130,7 @@ class RecipeWriter {
   }
 
   // Adds the last `terms` as a step, or as a repeat of the one before.
-  static void add_step(Recipe& recipe, int64_t terms, bool is_whole) {
+  static void add_step(Recipe& recipe, int64_t terms, bool is_whole, bool shuffles) {
     if (is_whole && !recipe.steps.empty() && recipe.steps.back().terms == terms) {
       Recipe::Steps& before = recipe.steps.back();
       const int64_t first = std::ssize(recipe.terms) - terms;
@@ -141,13 +145,13 @@ class RecipeWriter {
                   (recipe.shuffles.empty() || recipe.shuffles[n] == recipe.shuffles[n - terms]);
       }
       if (repeats) {
-        before = {terms, before.count + 1, advance};
+        before = {terms, before.count + 1, advance, shuffles};
         recipe.terms.resize(first);
         if (!recipe.shuffles.empty()) recipe.shuffles.resize(first);
         return;
       }
     }
-    recipe.steps.push_back({terms, 1, 0});
+    recipe.steps.push_back({terms, 1, 0, shuffles});
   }
 
   // Those with a tap on the cell.
@@ -171,7 +175,7 @@ class RecipeWriter {
         };
         while (term < recipe.terms.size() && !reaches(recipe.terms[term])) ++term;
         if (term == recipe.terms.size()) {
-          recipe.terms.push_back({source, 1});
+          recipe.terms.push_back({source, weight(window)});
           recipe.shuffles.emplace_back().words.fill(Recipe::Shuffle::kZero);
         }
         move_item(recipe.shuffles[term], source - recipe.terms[term].window, cell - cells.begin,
@@ -179,6 +183,14 @@ class RecipeWriter {
         ++term;
       });
     }
+  }
+
+  // Whether the items stay in their lanes, and all have the term's weight.
+  [[nodiscard]] bool is_copy(const Recipe::Shuffle& shuffle, const Recipe::Term& term,
+                             int64_t items) const {
+    Recipe::Shuffle copy = shuffle;
+    for (int64_t item = 0; item < items; ++item) move_item(copy, item, item, term.weight);
+    return copy == shuffle;
   }
 
   void move_item(Recipe::Shuffle& shuffle, int64_t from, int64_t to, double weight) const {

@@ -31,6 +31,7 @@ struct Recipe {
     int64_t terms;
     int64_t count;
     int64_t advance;  // in windows, from one to the next
+    bool shuffles;    // or else each term is a weighted copy
   };
 
   int64_t cells_per_step = 1;

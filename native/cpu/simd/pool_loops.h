@@ -94,12 +94,14 @@ void for_each_vector(const Block& block, pool::Lookahead& ahead, const Body& bod
       body(row, FirstLanes{run});
     });
   }
+  const int64_t last = run - kCount;
   for_each_row(block, [&](Place row) {
-    int64_t done = 0;
-    do {
+    for (int64_t done = 0; done < last; done += kCount) {
       ahead.beat();
-      body(row.along_run(lesser(done, run - kCount)), AllLanes{});
-    } while ((done += kCount) < run);
+      body(row.along_run(done), AllLanes{});
+    }
+    ahead.beat();
+    body(row.along_run(last), AllLanes{});
   });
 }
 

@@ -140,7 +140,9 @@ class Argmax {
 
   Best add(Best best, const Bits* from, auto lanes, uint32_t tag) {
     const Best next = start(from, lanes, tag);
-    return {lane_max(best.keys, next.keys), next.keys > best.keys ? next.tags : best.tags};
+    // Only AVX-512 orders unsigned lanes in one instruction.
+    const Words keys = lane_max(best.keys, next.keys);
+    return {keys, keys == best.keys ? best.tags : next.tags};
   }
 
   static void put(Best best, void* scratch, int64_t element, auto lanes) {

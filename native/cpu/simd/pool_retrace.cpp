@@ -32,9 +32,9 @@ template <class Bits>
       auto best = load<Keys>(window);
       Keys winner{};
       for (int64_t tap = 1; tap < taps; ++tap) {
-        const auto keys = load<Keys>(window + tap * leg.tap_pitch);
-        winner = keys > best ? splat<Keys>(static_cast<Bits>(tap)) : winner;
-        best = lane_max(best, keys);
+        const auto keys = lane_max(best, load<Keys>(window + tap * leg.tap_pitch));
+        winner = keys == best ? winner : splat<Keys>(static_cast<Bits>(tap));
+        best = keys;
       }
       store(window, best);
       store(winners + at, convert<uint8_t>(winner));

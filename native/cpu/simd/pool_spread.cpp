@@ -64,8 +64,8 @@ class ManyTerms {
   void flush(auto lanes) {
     if (waiting_ == 0) return;
     for (; waiting_ < kVectors; ++waiting_) {
-      from_[waiting_] = from_[0];
-      to_[waiting_] = to_[0];
+      from_[waiting_] = from_[waiting_ - 1];
+      to_[waiting_] = to_[waiting_ - 1];
     }
     waiting_ = 0;
     std::array<Vector<Sum>, kVectors> sums{};
@@ -86,56 +86,37 @@ class ManyTerms {
   int waiting_ = 0;
 };
 
-// Takes each step on all lines at once. `make(term)` gives a function from a place among the
-// windows to the term's share.
-template <class Sum, bool kShuffles, class Make>
-void take_steps(const pool::Expand job, const Make& make) {
-  const int64_t from_pitch = job.windows * job.item;
-  const int64_t to_pitch = job.cells * job.item;
-  const int64_t step_pitch = job.recipe->cells_per_step * job.item;
-  const auto* from = static_cast<const Sum*>(job.from);
-  auto* to = static_cast<Sum*>(job.to);
-  pool::Lookahead ahead = job.ahead;
-  int64_t first_term = 0;
-  int64_t first_sum = 0;
-  for (const Recipe::Steps steps : job.recipe->steps) {
-    const int64_t run = lesser(step_pitch, to_pitch - first_sum);
-    Block block{.origin = {first_sum},
-                .groups = {job.lines, {to_pitch, from_pitch}},
-                .rows = {steps.count, {step_pitch, steps.advance * job.item}}};
-    if (steps.count < job.lines && steps.count < kLanes<Sum>) std::swap(block.groups, block.rows);
-    const auto write = [&](auto terms) {
-      const auto put = [&](Place at, auto lanes) {
-        ahead.beat();
-        terms.put(from + at.operand, to + at.scratch, lanes);
-      };
-      // A shuffle's sources and weights belong to their lanes, so a step is one vector.
-      if (kShuffles || run < kLanes<Sum>) {
-        const FirstLanes lanes{run};
-        for_each_row(block, [&](Place at) { put(at, lanes); });
-        return terms.flush(lanes);
-      }
-      if constexpr (!kShuffles) {
-        for_each_row(block, [&](Place at) {
-          int64_t done = 0;
-          do {
-            put(at.along_run(lesser(done, run - kLanes<Sum>)), AllLanes{});
-          } while ((done += kLanes<Sum>) < run);
-        });
-        terms.flush(AllLanes{});
-      }
+// Takes a block of steps with the same terms. `make(n)` gives a function from a place among the
+// windows to the nth term's share. With `kOneVector`, no step is longer than that.
+template <class Sum, bool kOneVector, class Make>
+void take_steps(const Block block, int64_t term_count, const Make& make, const Sum* from, Sum* to,
+                pool::Lookahead& ahead) {
+  const int64_t run = block.run;
+  const auto write = [&](auto terms) {
+    const auto put = [&](Place at, auto lanes) {
+      ahead.beat();
+      terms.put(from + at.operand, to + at.scratch, lanes);
     };
-    const auto nth = [&](int64_t n) { return make(first_term + n); };
-    with_tap_count<0, 7>(steps.terms, [&]<class Count>(Count count) {
-      if constexpr (std::is_integral_v<Count>) {
-        write(ManyTerms<Sum, decltype(nth)>(nth, count));
-      } else {
-        write(FewTerms<Sum, decltype(make(0)), Count::value>(nth));
-      }
+    if (run < kLanes<Sum>) {
+      const FirstLanes lanes{run};
+      for_each_row(block, [&](Place at) { put(at, lanes); });
+      return terms.flush(lanes);
+    }
+    for_each_row(block, [&](Place at) {
+      if constexpr (kOneVector) return put(at, AllLanes{});
+      const int64_t last = run - kLanes<Sum>;
+      for (int64_t done = 0; done < last; done += kLanes<Sum>) put(at.along_run(done), AllLanes{});
+      put(at.along_run(last), AllLanes{});
     });
-    first_term += steps.terms;
-    first_sum += steps.count * step_pitch;
-  }
+    terms.flush(AllLanes{});
+  };
+  with_tap_count<0, 7>(term_count, [&]<class Count>(Count count) {
+    if constexpr (std::is_integral_v<Count>) {
+      write(ManyTerms<Sum, Make>(make, count));
+    } else {
+      write(FewTerms<Sum, decltype(make(0)), Count::value>(make));
+    }
+  });
 }
 
 template <class Sum>
@@ -161,23 +142,48 @@ struct ShuffledShare {
 };
 #endif
 
+// Takes each step on all lines at once.
 template <class Sum>
-[[gnu::flatten]] void expand(const pool::Expand& job) {
-  const Recipe::Term* terms = job.recipe->terms.data();
+[[gnu::flatten]] void expand(const pool::Expand& shared_job) {
+  const pool::Expand job = shared_job;
+  const Recipe& recipe = *job.recipe;
   const int64_t item = job.item;
+  const int64_t to_pitch = job.cells * item;
+  const int64_t step_pitch = recipe.cells_per_step * item;
+  const auto* from = static_cast<const Sum*>(job.from);
+  auto* to = static_cast<Sum*>(job.to);
+  pool::Lookahead ahead = job.ahead;
+  int64_t first_term = 0;
+  int64_t first_sum = 0;
+  for (const Recipe::Steps steps : recipe.steps) {
+    Block block{.origin = {first_sum},
+                .groups = {job.lines, {to_pitch, job.windows * item}},
+                .rows = {steps.count, {step_pitch, steps.advance * item}},
+                .run = lesser(step_pitch, to_pitch - first_sum)};
+    // Whole vectors are faster, and later steps overwrite what those add to a line.
+    if (first_sum + (steps.count - 1) * step_pitch + kLanes<Sum> <= to_pitch)
+      block.run = greater<int64_t>(block.run, kLanes<Sum>);
+    if (steps.count < job.lines && steps.count < kLanes<Sum>) std::swap(block.groups, block.rows);
+    const Recipe::Term* terms = recipe.terms.data() + first_term;
+    if (steps.shuffles) {
 #ifdef __AVX2__
-  if (!job.recipe->shuffles.empty()) {
-    return take_steps<Sum, true>(job, [=, shuffles = job.recipe->shuffles.data()](int64_t n) {
-      return ShuffledShare<Sum>{terms[n].window * item,
-                                load<Vector<Sum>>(shuffles[n].weights.data()),
-                                load<Words>(shuffles[n].words.data())};
-    });
-  }
+      const auto make = [=, shuffles = recipe.shuffles.data() + first_term](int64_t n) {
+        return ShuffledShare<Sum>{terms[n].window * item,
+                                  load<Vector<Sum>>(shuffles[n].weights.data()),
+                                  load<Words>(shuffles[n].words.data())};
+      };
+      take_steps<Sum, true>(block, steps.terms, make, from, to, ahead);
 #endif
-  take_steps<Sum, false>(job, [=](int64_t n) {
-    return Share<Sum>{terms[n].window * item,
-                      splat<Vector<Sum>>(static_cast<Sum>(terms[n].weight))};
-  });
+    } else {
+      const auto make = [=](int64_t n) {
+        return Share<Sum>{terms[n].window * item,
+                          splat<Vector<Sum>>(static_cast<Sum>(terms[n].weight))};
+      };
+      take_steps<Sum, false>(block, steps.terms, make, from, to, ahead);
+    }
+    first_term += steps.terms;
+    first_sum += steps.count * step_pitch;
+  }
 }
 
 template <class T, class Sum, Reduction kReduction>

@@ -139,8 +139,8 @@ PYOPS_INLINE void search(const Start* starts, int64_t length, const Batch& last,
        step /= 2) {
     for (int i = 0; i < picks; ++i) {
       const int64_t probe = lesser(places[i] + step, last[i]);
-      // Arithmetic, since a branch here can't be predicted.
-      places[i] += (probe - places[i]) & -int64_t{starts[probe] <= ranks[i]};
+      // A branch here can't be predicted, and GCC makes one of any comparison.
+      places[i] += (probe - places[i]) & ~((ranks[i] - starts[probe]) >> 63);
     }
   }
   for (int i = 0; i < picks; ++i) ranks[i] -= starts[places[i]];
