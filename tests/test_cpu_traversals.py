@@ -214,3 +214,18 @@ def test_results_that_are_streamed_equal_those_that_are_not(function, plane):
     np.testing.assert_allclose(out, np.concatenate([call(some)] * times), rtol=1e-6)
     assert (guarded[:19] == -1).all()
     assert (guarded[-21:] == -1).all()
+
+
+@every_kernel("avg_pool", only=_LEVELS)
+def test_byte_averages_whose_sums_just_fit_16_bits_and_just_do_not(kernel):
+    geometries = [
+        ((2, 400), Window((256,), 3)),
+        ((2, 400), Window((258,), 3)),
+        ((2, 17, 90), Window((16, 16), 1)),
+    ]
+    problems = [
+        average_problem(Pooling(shape, window, False), np.full(shape, value))
+        for shape, window in geometries
+        for value in (np.int8(-128), np.int8(127), np.uint8(255))
+    ]
+    kernel.check_all(problems)

@@ -76,7 +76,8 @@ PYOPS_INLINE Vector<To, kLanesOf<V>> low_parts(V vector) {
   constexpr int kHalf = kLanes<To> / 2;
   const auto parts = as_lanes<To>(vector);
   const auto gathered =
-      shuffle<2 * kHalf, [](int i) { return i / kHalf * kHalf + i * kRatio % kHalf; }>(parts, parts);
+      shuffle<2 * kHalf, [](int i) { return i / kHalf * kHalf + i * kRatio % kHalf; }>(parts,
+                                                                                       parts);
   using Piece = Unsigned<16 / kRatio>;
   const auto pieces = as_lanes<Piece>(gathered);
   const auto both = interleave<0>(half_of<0>(pieces), half_of<1>(pieces));

@@ -20,6 +20,13 @@ Vector<Sum> quotients(const pool::Finish& job, Place at) {
          divisors<Sum>(job, at);
 }
 
+// Rounds to integers, ties to even, and leaves them in the low bits of their lanes.
+template <class Sum>
+auto rounded_bits(Vector<Sum> values) {
+  constexpr auto kRounder = static_cast<Sum>(int64_t{3} << (std::numeric_limits<Sum>::digits - 2));
+  return as_lanes<Unsigned<sizeof(Sum)>>(values + kRounder);
+}
+
 template <class T, class Sum>
 struct FloatAverage {
   using Values = Widened<T, Sum>;
@@ -75,11 +82,9 @@ class IntegerAverage {
   }
 
   [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
-    // Adding this rounds to an integer, and leaves it in the low bits.
-    constexpr auto kRounder = static_cast<Sum>(int64_t{3} << (kDigits - 2));
     const pool::Finish job = shared_job;
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {
-      const auto rounded = as_lanes<Unsigned<sizeof(Sum)>>(quotients<Sum>(job, at) + kRounder);
+      const auto rounded = rounded_bits<Sum>(quotients<Sum>(job, at));
       lanes.store(static_cast<Bits*>(job.y) + at.operand, convert<Bits>(rounded));
     });
     return false;
@@ -100,6 +105,48 @@ class IntegerAverage {
 
   uint32_t flip_;
   Sum bias_;
+};
+
+// Bytes of either sign, summed in 16 bits: twice as many to a vector as floats are.
+class ByteAverage {
+ public:
+  using Sums = Vector<uint16_t>;
+  using Parts = std::array<Sums, 1>;
+
+  explicit ByteAverage(const pool::Reducer& reducer)
+      : sign_(static_cast<uint16_t>(reducer.order.flip)) {}
+
+  Parts operator()(const uint8_t* from, auto lanes) const {
+    const auto bytes = lanes.template load<Vector<uint8_t, kLanes<uint16_t>>>(from);
+    return {(convert<uint16_t>(bytes) ^ sign_) - sign_};
+  }
+
+  [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
+    constexpr int kHalf = kLanes<float>;
+    const pool::Finish job = shared_job;
+    const auto sign = static_cast<int32_t>(job.reducer->order.flip << 8);
+    for_each_vector<2 * kHalf>(block, [&](Place at, auto lanes) {
+      const auto half = [&](Place first) {
+        const uint16_t* from = static_cast<const uint16_t*>(job.scratch) + first.scratch;
+        const auto bits = as_lanes<int32_t>(convert<uint32_t>(load<Vector<uint16_t, kHalf>>(from)));
+        const auto sums = convert<float>((bits ^ sign) - sign);
+        return as_lanes<uint16_t>(rounded_bits<float>(sums / divisors<float>(job, first)));
+      };
+      const Sums averages = alternate_lanes<0>(half(at), half(at.along_run(kHalf)));
+      lanes.store(static_cast<uint8_t*>(job.y) + at.operand, convert<uint8_t>(averages));
+    });
+    return false;
+  }
+
+  static pool::Reducer reducer(pyops_dtype dtype) {
+    pool::Reducer reducer = Summation<uint8_t, uint16_t, ByteAverage>::reducer();
+    reducer.order = pool::key_order(dtype, Reduction::kMax);
+    reducer.most_taps = 256;
+    return reducer;
+  }
+
+ private:
+  uint16_t sign_;
 };
 
 // Integers of either sign whose sums no float holds. The accumulator is two 64-bit sums: of the
@@ -202,6 +249,9 @@ std::vector<pool::Reducer> reducers_for(pyops_dtype dtype) {
   return visit_summable(dtype, [&]<class T>(T) -> std::vector<pool::Reducer> {
     if constexpr (!std::is_integral_v<T>) {
       return {FloatAverage<T, Wide<T>>::reducer(), FloatAverage<T, double>::reducer()};
+    } else if constexpr (sizeof(T) == 1) {
+      return {ByteAverage::reducer(dtype), IntegerAverage<T, float>::reducer(dtype),
+              IntegerAverage<T, double>::reducer(dtype)};
     } else if constexpr (sizeof(T) < sizeof(float)) {
       return {IntegerAverage<T, float>::reducer(dtype), IntegerAverage<T, double>::reducer(dtype)};
     } else if constexpr (sizeof(T) < sizeof(double)) {

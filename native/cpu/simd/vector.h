@@ -105,7 +105,7 @@ PYOPS_INLINE void copy_short(void* to, const void* from, int64_t bytes) {
 #endif
 }
 
-// The first `bytes` of a vector, the rest being zero.
+// The first `bytes` of a vector, the rest being zero. They are whole lanes, and at least one.
 template <class V>
 PYOPS_INLINE V load_first(const void* from, int64_t bytes) {
 #ifdef PYOPS_AVX512
@@ -117,18 +117,18 @@ PYOPS_INLINE V load_first(const void* from, int64_t bytes) {
     return bit_cast<V>(_mm_maskz_loadu_epi8(_bzhi_u32(~0U, bytes), from));
   }
 #elif defined(__AVX2__)
-  // Only whole words can be masked. A load of what was just stored in pieces would stall.
-  const auto* source = static_cast<const uint8_t*>(from);
-  const auto starts = iota<Vector<int32_t>>() * 4;
-  const auto whole = static_cast<int32_t>(bytes & ~3);
-  auto words = bit_cast<Vector<int32_t>>(
-      _mm256_maskload_epi32(static_cast<const int*>(from), bit_cast<__m256i>(starts < whole)));
-  if constexpr (sizeof(LaneOf<V>) < 4) {
-    int32_t rest = (bytes & 2) != 0 ? load<uint16_t>(source + whole) : 0;
-    if (sizeof(LaneOf<V>) == 1 && (bytes & 1) != 0) rest |= source[bytes - 1] << 8 * (bytes & 2);
-    words |= (starts == whole) & rest;
+  // Only whole words can be masked, and a load of what was just stored in pieces would stall.
+  using Lanes = Vector<LaneOf<V>>;
+  const auto is_whole = iota<Vector<int32_t>>() < static_cast<int32_t>(bytes / 4);
+  auto lanes = bit_cast<Lanes>(
+      _mm256_maskload_epi32(static_cast<const int*>(from), bit_cast<__m256i>(is_whole)));
+  constexpr int kLaneBytes = sizeof(LaneOf<V>);
+  for (int back = kLaneBytes; back < 4; back += kLaneBytes) {
+    const int64_t at = greater<int64_t>(bytes - back, 0);
+    const auto last = splat<Lanes>(load<LaneOf<V>>(static_cast<const char*>(from) + at));
+    lanes = iota<Lanes>() == static_cast<LaneOf<V>>(at / kLaneBytes) ? last : lanes;
   }
-  return load<V>(&words);
+  return load<V>(&lanes);
 #endif
   V vector{};
   copy_short<sizeof(V)>(&vector, from, bytes);
