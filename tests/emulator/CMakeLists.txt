@@ -8,10 +8,12 @@ target_compile_definitions(pyops_emulator PRIVATE PYOPS_CUDA_ARCHITECTURES="emul
 # A misaligned vector access ends the process here as it would on a GPU.
 target_compile_options(pyops_emulator PRIVATE -Og -fno-strict-aliasing -Wno-unknown-pragmas
                        -Wno-maybe-uninitialized
-                       -fsanitize=alignment -fno-sanitize-recover=alignment
-                       -include ${CMAKE_CURRENT_SOURCE_DIR}/device.h)
+                       -fsanitize=alignment -fno-sanitize-recover=alignment)
+# Every file needs it first, and parsing it is most of a small file's time.
+target_precompile_headers(pyops_emulator PRIVATE device.h)
 target_link_options(pyops_emulator INTERFACE -fsanitize=alignment)
-set_source_files_properties(blocks.cpp PROPERTIES COMPILE_OPTIONS -O2)
+set_source_files_properties(blocks.cpp PROPERTIES COMPILE_OPTIONS -O2
+                            SKIP_PRECOMPILE_HEADERS ON)
 # Or clang-tidy would read each file twice.
 set_target_properties(pyops_emulator PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 

@@ -6,6 +6,8 @@
 #include <cstdlib>
 #include <vector>
 
+#include "device.h"
+
 thread_local uint3 threadIdx;
 thread_local uint3 blockIdx;
 thread_local dim3 blockDim;
