@@ -1,6 +1,8 @@
 // Moving and converting the lanes of vectors.
 #pragma once
 
+#include <limits>
+
 #include "common/dtype.h"
 #include "cpu/simd/vector.h"
 
@@ -10,6 +12,11 @@ template <int kBytes>
 using Unsigned = std::conditional_t<
     kBytes == 1, uint8_t,
     std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>>;
+
+// Adding this rounds to an integer, ties to even, and leaves it in the low bits.
+template <class Float>
+inline constexpr auto kRounder =
+    static_cast<Float>(int64_t{3} << (std::numeric_limits<Float>::digits - 2));
 
 template <class Lane, class V>
 PYOPS_INLINE auto as_lanes(V vector) {

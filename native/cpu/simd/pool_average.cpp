@@ -20,11 +20,9 @@ Vector<Sum> quotients(const pool::Finish& job, Place at) {
          divisors<Sum>(job, at);
 }
 
-// Rounds to integers, ties to even, and leaves them in the low bits of their lanes.
 template <class Sum>
 auto rounded_bits(Vector<Sum> values) {
-  constexpr auto kRounder = static_cast<Sum>(int64_t{3} << (std::numeric_limits<Sum>::digits - 2));
-  return as_lanes<Unsigned<sizeof(Sum)>>(values + kRounder);
+  return as_lanes<Unsigned<sizeof(Sum)>>(values + kRounder<Sum>);
 }
 
 template <class T, class Sum>
@@ -186,11 +184,9 @@ class LongAverage {
   // Long division in float64, by digits of 32 bits.
   [[gnu::flatten]] static bool finish(const pool::Finish& shared_job, const Block& block) {
     using Doubles = Vector<double>;
-    // An integer that is added to this lies in its low bits.
-    constexpr double kRounder = 0x1.8p52;
-    const auto rounder_bits = bit_cast<uint64_t>(kRounder);
+    const auto rounder_bits = bit_cast<uint64_t>(kRounder<double>);
     const auto real = [=](Lanes whole) {
-      return bit_cast<Doubles>(whole + rounder_bits) - kRounder;
+      return bit_cast<Doubles>(whole + rounder_bits) - kRounder<double>;
     };
     const pool::Finish job = shared_job;
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {
@@ -200,8 +196,9 @@ class LongAverage {
       const Doubles low = real(alternate_lanes<0>(first, second));
       const Doubles high = real(alternate_lanes<1>(first, second));
       const Doubles by = divisors<double>(job, at);
-      const Doubles upper = high / by + kRounder;
-      const Doubles lower = ((high - (upper - kRounder) * by) * 0x1p32 + low) / by + kRounder;
+      const Doubles upper = high / by + kRounder<double>;
+      const Doubles lower =
+          ((high - (upper - kRounder<double>)*by) * 0x1p32 + low) / by + kRounder<double>;
       const Lanes quotient =
           (bit_cast<Lanes>(upper) << 32) + (bit_cast<Lanes>(lower) - rounder_bits);
       lanes.store(static_cast<Bits*>(job.y) + at.operand, convert<Bits>(quotient));

@@ -127,11 +127,10 @@ class AnyPower {
 
   // Of `large + small`.
   PYOPS_INLINE static V exponential(V large, V small) {
-    constexpr Float kRounder = kWhole + kWhole / 2;
     constexpr Float kBound = 2 * (kBias - 2);
     const V sum = large + small;
     const V bounded = lane_max(lane_min(sum, splat<V>(kBound)), splat<V>(-kBound));
-    const V whole = (bounded + kRounder) - kRounder;
+    const V whole = (bounded + kRounder<Float>)-kRounder<Float>;
     const V rest = sum == bounded ? (large - whole) + small : V{};
     constexpr auto kCoefficient = [](int n) {
       double term = 1;
@@ -139,12 +138,12 @@ class AnyPower {
       return term;
     };
     // In two factors, which overflow and underflow as the whole should.
-    const V half = whole / 2 + kRounder;
+    const V half = whole / 2 + kRounder<Float>;
     const auto two_to = [](V rounded) {
       return as_lanes<Float>((as_lanes<Bits>(rounded) + kBias) << kFractionBits);
     };
     return polynomial<(kIsDouble ? 14 : 8), kCoefficient>(rest) * two_to(half) *
-           two_to(whole - (half - kRounder) + kRounder);
+           two_to(whole - (half - kRounder<Float>)+kRounder<Float>);
   }
 };
 

@@ -63,6 +63,7 @@ class ManyTerms {
 
   void flush(auto lanes) {
     if (waiting_ == 0) return;
+    // Only the last can be repeated, as it may overwrite the end of the one before.
     for (; waiting_ < kVectors; ++waiting_) {
       from_[waiting_] = from_[waiting_ - 1];
       to_[waiting_] = to_[waiting_ - 1];
@@ -87,27 +88,15 @@ class ManyTerms {
 };
 
 // Takes a block of steps with the same terms. `make(n)` gives a function from a place among the
-// windows to the nth term's share. With `kOneVector`, no step is longer than that.
-template <class Sum, bool kOneVector, class Make>
+// windows to the nth term's share.
+template <class Sum, class Make>
 void take_steps(const Block block, int64_t term_count, const Make& make, const Sum* from, Sum* to,
                 pool::Lookahead& ahead) {
-  const int64_t run = block.run;
   const auto write = [&](auto terms) {
-    const auto put = [&](Place at, auto lanes) {
-      ahead.beat();
+    for_each_vector<kLanes<Sum>>(block, ahead, [&](Place at, auto lanes) {
       terms.put(from + at.operand, to + at.scratch, lanes);
-    };
-    if (run < kLanes<Sum>) {
-      const FirstLanes lanes{run};
-      for_each_row(block, [&](Place at) { put(at, lanes); });
-      return terms.flush(lanes);
-    }
-    for_each_row(block, [&](Place at) {
-      if constexpr (kOneVector) return put(at, AllLanes{});
-      const int64_t last = run - kLanes<Sum>;
-      for (int64_t done = 0; done < last; done += kLanes<Sum>) put(at.along_run(done), AllLanes{});
-      put(at.along_run(last), AllLanes{});
     });
+    if (block.run < kLanes<Sum>) return terms.flush(FirstLanes{block.run});
     terms.flush(AllLanes{});
   };
   with_tap_count<0, 7>(term_count, [&]<class Count>(Count count) {
@@ -172,14 +161,14 @@ template <class Sum>
                                   load<Vector<Sum>>(shuffles[n].weights.data()),
                                   load<Words>(shuffles[n].words.data())};
       };
-      take_steps<Sum, true>(block, steps.terms, make, from, to, ahead);
+      take_steps<Sum>(block, steps.terms, make, from, to, ahead);
 #endif
     } else {
       const auto make = [=](int64_t n) {
         return Share<Sum>{terms[n].window * item,
                           splat<Vector<Sum>>(static_cast<Sum>(terms[n].weight))};
       };
-      take_steps<Sum, false>(block, steps.terms, make, from, to, ahead);
+      take_steps<Sum>(block, steps.terms, make, from, to, ahead);
     }
     first_term += steps.terms;
     first_sum += steps.count * step_pitch;
