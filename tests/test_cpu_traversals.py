@@ -229,3 +229,20 @@ def test_byte_averages_whose_sums_just_fit_16_bits_and_just_do_not(kernel):
         for value in (np.int8(-128), np.int8(127), np.uint8(255))
     ]
     kernel.check_all(problems)
+
+
+@pytest.mark.unsanitized
+@every_kernel("max_pool_with_argmax", only=_LEVELS)
+def test_positions_of_the_least_keys_while_subnormals_are_flushed(kernel):
+    """Without AVX-512, a 32-bit key and its position are compared as one float64."""
+    import torch
+
+    x = np.random.default_rng(16).integers(0, 3, (2, 9, 40), np.uint32)
+    pooling = Pooling(x.shape, Window((3, 3), 1, 1), False)
+    positions = pooling.argmax(x)
+    expected = (SameBits(pooling.take(x, positions)), SameBits(positions))
+    assert torch.set_flush_denormal(True)
+    try:
+        kernel.check_all([Problem(kernel.operator, (x,), pooling.keywords(), expected)])
+    finally:
+        torch.set_flush_denormal(False)

@@ -57,17 +57,43 @@ class Maximum {
 // bit is set, so that the least key still beats padding.
 template <class Word>
 struct Tagged {
-  static constexpr int kTagBits = lesser<int>(8 * sizeof(Word), 32) - 1;
+  // Only AVX-512 has a maximum of 64-bit integers. Elsewhere the pair moves down two bits and gains
+  // an exponent, which makes it a normal float64 that beats padding.
+  static constexpr bool kIsFloat = sizeof(Word) == sizeof(uint32_t) && kLevel != SimdLevel::kAvx512;
+  static constexpr uint64_t kLeastFloat = uint64_t{1} << 52;
+  static constexpr int kTagBits = lesser<int>(8 * sizeof(Word), 32) - (kIsFloat ? 2 : 1);
   static constexpr Word kPresent = Word{1} << kTagBits;
   static constexpr bool kFitsLane = sizeof(Word) < sizeof(uint64_t);
   using Lanes = Vector<Unsigned<2 * sizeof(Word)>>;
+  using Words = Vector<Word>;
 
   explicit Tagged(uint32_t step) : tag_step(splat<Lanes>(step)) {
     if constexpr (!kFitsLane) tag_step = interleave<0>(tag_step, Lanes{});
   }
 
+  // The accumulators of the low (0) or high (1) half of the lanes.
+  template <int kHalf>
+  static Words pairs_of(Words keys, Words tags) {
+    if constexpr (kIsFloat) {
+      const auto pairs = bit_cast<Lanes>(interleave<kHalf>(tags << 2, keys));
+      return bit_cast<Words>((pairs >> 2) + kLeastFloat);
+    }
+    return interleave<kHalf>(tags | kPresent, keys);
+  }
+
+  static Words keys_of(const Word* pairs) {
+    const auto upright = [](const Word* from) {
+      if constexpr (kIsFloat) return bit_cast<Words>((load<Lanes>(from) - kLeastFloat) << 2);
+      return load<Words>(from);
+    };
+    return alternate_lanes<1>(upright(pairs), upright(pairs + kLanes<Word>));
+  }
+
   Lanes operator()(Lanes earlier, Lanes later) const {
     earlier += tag_step;
+    if constexpr (kIsFloat) {
+      return bit_cast<Lanes>(lane_max(as_lanes<double>(earlier), as_lanes<double>(later)));
+    }
     const Lanes greatest = lane_max(earlier, later);
     if constexpr (kFitsLane) return greatest;
     const auto keys = [](Lanes pairs) {
@@ -147,9 +173,8 @@ class Argmax {
 
   static void put(Best best, void* scratch, int64_t element, auto lanes) {
     Word* pairs = static_cast<Word*>(scratch) + 2 * element;
-    const Words tags = best.tags | Tagged<Word>::kPresent;
-    (lanes * 2).store(pairs, interleave<0>(tags, best.keys));
-    (lanes * 2).store(pairs, interleave<1>(tags, best.keys), kCount);
+    (lanes * 2).store(pairs, Tagged<Word>::template pairs_of<0>(best.keys, best.tags));
+    (lanes * 2).store(pairs, Tagged<Word>::template pairs_of<1>(best.keys, best.tags), kCount);
   }
 
   [[nodiscard]] bool needs_repair() const { return nonzero_bytes(convert<Word>(lost_bits_)) != 0; }
@@ -159,8 +184,7 @@ class Argmax {
     const auto* pairs = static_cast<const Word*>(job.scratch);
     auto* y = static_cast<Bits*>(job.y);
     for_each_vector<kCount>(block, [&](Place at, auto lanes) {
-      const Word* first = pairs + 2 * at.scratch;
-      const Words keys = alternate_lanes<1>(load<Words>(first), load<Words>(first + kCount));
+      const Words keys = Tagged<Word>::keys_of(pairs + 2 * at.scratch);
       lanes.store(y + at.operand, coder.decode(convert<Bits>(keys)));
     });
     return false;

@@ -20,7 +20,7 @@ class Passes {
     Passes loops(pass, block, from, to);
     if (pass.halves) return loops.halve_windows(block);
     if (pass.spans != nullptr) return loops.reduce_adaptive(block);
-    with_tap_count<2, 5>(pass.taps, [&](auto taps) { loops.reduce_fixed(block, taps); });
+    with_tap_count<2, 7>(pass.taps, [&](auto taps) { loops.reduce_fixed(block, taps); });
   }
 
  private:
