@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "cpu/copy/copy.h"
-#include "cpu/simd/vector.h"
+#include "cpu/simd/lanes.h"
 
 namespace pyops::cpu::PYOPS_LEVEL {
 namespace {
@@ -22,18 +22,12 @@ PYOPS_INLINE void unrolled(const Body& body) {
   }(std::make_integer_sequence<int, kCount>{});
 }
 
-// Lane `i` of the result is lane `kSource(i)` of the two rows laid end to end.
-template <auto kSource, class V>
-PYOPS_INLINE V select_lanes(V first, V second) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
-    return __builtin_shufflevector(first, second, kSource(kLane)...);
-  }(std::make_integer_sequence<int, kLanesOf<V>>{});
-}
-
-// Transposes the rows, read end to end as a matrix with `kHeight` rows.
+// Transposes the rows, read end to end as a matrix with `kHeight` rows. A wider vector holds the
+// rows of several matrices.
 template <int kHeight, class V, size_t kRows>
 PYOPS_INLINE void transpose(std::array<V, kRows>& rows) {
   constexpr int kWidth = kLanesOf<V>;
+  constexpr int kSide = kRowLanes<LaneOf<V>>;
   const std::array<V, kRows> old = rows;
   if constexpr (kRows == 3) {
     unrolled<3>([&](auto row) __attribute__((always_inline)) {
@@ -47,23 +41,21 @@ PYOPS_INLINE void transpose(std::array<V, kRows>& rows) {
       constexpr auto kLate = [](int lane) {
         return decltype(kFrom){}(lane) < 2 * kWidth ? lane : decltype(kFrom){}(lane)-kWidth;
       };
-      rows[row] = select_lanes<kLate>(select_lanes<kEarly>(old[0], old[1]), old[2]);
+      rows[row] = shuffle<kLanesOf<V>, kLate>(shuffle<kLanesOf<V>, kEarly>(old[0], old[1]), old[2]);
     });
   } else if constexpr (kHeight > 1) {
     // A perfect shuffle rotates the bits of every position by one.
     unrolled<kRows / 2>([&](auto row) __attribute__((always_inline)) {
-      constexpr auto kLow = [](int lane) { return lane / 2 + lane % 2 * kWidth; };
-      constexpr auto kHigh = [](int lane) { return (lane + kWidth) / 2 + lane % 2 * kWidth; };
-      rows[2 * row] = select_lanes<kLow>(old[row], old[row + kRows / 2]);
-      rows[2 * row + 1] = select_lanes<kHigh>(old[row], old[row + kRows / 2]);
+      constexpr auto kLow = [](int lane) {
+        return lane / kSide * kSide + lane % kSide / 2 + lane % 2 * kWidth;
+      };
+      constexpr auto kHigh = [](int lane) { return decltype(kLow){}(lane) + kSide / 2; };
+      rows[2 * row] = shuffle<kLanesOf<V>, kLow>(old[row], old[row + kRows / 2]);
+      rows[2 * row + 1] = shuffle<kLanesOf<V>, kHigh>(old[row], old[row + kRows / 2]);
     });
     transpose<kHeight / 2>(rows);
   }
 }
-
-template <int kBytes>
-using Unsigned =
-    std::conditional_t<kBytes == 2, uint16_t, std::conditional_t<kBytes == 4, uint32_t, uint64_t>>;
 
 // A row as pieces of `kBytes` that are `stride` apart.
 template <int kBytes, class V>
@@ -157,6 +149,34 @@ void transpose_panel(const Panel& given, const char* source, char* destination) 
           store(to + row * across.destination_stride, load<T>(from + row * across.source_stride));
       });
     }
+  }
+}
+
+// Weaves two squares at once, in the halves of a register.
+template <class T>
+void transpose_pairs(const Panel& given, const char* source, char* destination) {
+  const Panel panel = given;
+  constexpr int kSide = kRowLanes<T>;
+  using Pair = Vector<T, 2 * kSide>;
+  const int64_t row_stride = panel.written.source_stride;
+  const int64_t column_stride = panel.read.destination_stride;
+  for (int64_t turn = 0; turn < panel.repeated.size; ++turn) {
+    for_each_block<kSide>(panel.read.size, [&](int64_t column) __attribute__((always_inline)) {
+      const char* from = source + turn * panel.repeated.source_stride + column * sizeof(T);
+      char* to = destination + turn * panel.repeated.destination_stride + column * column_stride;
+      for_each_block<2 * kSide>(
+          panel.written.size, [&](int64_t first) __attribute__((always_inline)) {
+            std::array<Pair, kSide> rows;
+            unrolled<kSide>([&](auto row) __attribute__((always_inline)) {
+              rows[row] = join<Pair>(load<Row<T>>(from + (first + row) * row_stride),
+                                     load<Row<T>>(from + (first + row + kSide) * row_stride));
+            });
+            transpose<kSide>(rows);
+            unrolled<kSide>([&](auto row) __attribute__((always_inline)) {
+              store(to + row * column_stride + first * sizeof(T), rows[row]);
+            });
+          });
+    });
   }
 }
 
@@ -310,6 +330,9 @@ PanelKernel find_vector_kernel(const Panel& panel) {
   }
   if (read.source_stride == kBytes && written.size > 1 && read.size > 1) {
     if (read.size >= kRowLanes<T>) {
+      if constexpr (kVectorBytes > kShuffleBytes) {
+        if (written.size >= 2 * kRowLanes<T>) return transpose_pairs<T>;
+      }
       return find_transposition<T, true>(written.size, read.size,
                                          read.destination_stride == written.size * kBytes);
     }

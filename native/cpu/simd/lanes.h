@@ -36,7 +36,7 @@ PYOPS_INLINE V lane_min(V a, V b) {
 // Lane i of the result is lane `kSource(i)` of `a` followed by `b`.
 template <int kCount, auto kSource, class V>
 PYOPS_INLINE auto shuffle(V a, V b) {
-  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) {
+  return [&]<int... kLane>(std::integer_sequence<int, kLane...>) __attribute__((always_inline)) {
     return __builtin_shufflevector(a, b, kSource(kLane)...);
   }(std::make_integer_sequence<int, kCount>{});
 }
@@ -72,6 +72,12 @@ PYOPS_INLINE auto half_of(V vector) {
 
 template <class V>
 PYOPS_INLINE V join(Vector<LaneOf<V>, kLanesOf<V> / 2> low, decltype(low) high) {
+#ifdef __AVX2__
+  // GCC 12 would load a half into a register of its own first.
+  if constexpr (sizeof(V) == sizeof(__m256i)) {
+    return bit_cast<V>(_mm256_set_m128i(bit_cast<__m128i>(high), bit_cast<__m128i>(low)));
+  }
+#endif
   return shuffle<kLanesOf<V>, [](int i) { return i; }>(low, high);
 }
 
