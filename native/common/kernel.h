@@ -43,6 +43,7 @@ struct Call {
   int threads;   // at least 1
   FaultSink fault;
   uint64_t seed;
+  void* prefetcher = nullptr;  // of a CPU kernel that runs this one on its scratch
 };
 
 // A kernel with all its shape work done.

@@ -29,8 +29,9 @@ class ForwardWorker {
         y_pitch_(dense_pitches(output_shape(problem_))),
         gathered_pitch_(dense_pitches(plan.gathered_shape)),
         prefetches_(plan.moved_bytes >= kLeastPrefetchedBytes),
-        burst_bytes_(prefetches_ ? kBurstBytes : kScratchBytes),
-        y_(call.data[1], reducer_.result_bytes, plan.streams ? &reducer_.streaming : nullptr) {}
+        burst_bytes_(prefetches_ || call.prefetcher != nullptr ? kBurstBytes : kScratchBytes),
+        y_(call.data[1], reducer_.result_bytes, plan.streams ? &reducer_.streaming : nullptr),
+        prefetcher_(call.prefetcher) {}
 
   void run(int64_t begin, int64_t end) {
     Box windows = plan_.grid.at(begin);

@@ -10,6 +10,7 @@
 #include "cpu/pool/scatter.h"
 #include "cpu/pool/spread.h"
 #include "cpu/pool/take.h"
+#include "cpu/pool/weave.h"
 
 namespace pyops::cpu {
 namespace {
@@ -68,6 +69,13 @@ Prepared lp_gradient(const PoolProblem& problem) {
                 plain_spreaders<kLevel>()});
 }
 
+template <SimdLevel kLevel, WovenJob kJob, PrepareTraversal kTraversal>
+Prepared woven_if_small(const PoolProblem& problem) {
+  if (auto woven = prepare_woven(problem, kJob, kTraversal, find_panel_kernel<kLevel>))
+    return *std::move(woven);
+  return kTraversal(problem);
+}
+
 template <SimdLevel kLevel, IndexOrder kNumbering>
 Prepared forward_by_columns(const PoolProblem& problem) {
   Reducer reducer = extreme_reducer<kLevel>(problem);
@@ -108,20 +116,24 @@ void add_fortran_kernels(KernelList& list) {
 }  // namespace
 
 void add_tiled_pool_kernels(KernelList& list) {
+  using enum WovenJob;
   for_each_simd_level([&]<SimdLevel kLevel>() {
     if (kLevel == best_simd_level()) add_fortran_kernels<kLevel>(list);
   });
   for_each_simd_level([&]<SimdLevel kLevel>() {
-    add_pool_kernels(list, name_of(kLevel),
-                     {.forward = if_supported(kLevel, forward<kLevel>),
-                      .scatter = if_supported(kLevel, scatter<kLevel, Overlap::kAdds>),
-                      .gradient_from_input = if_supported(kLevel, retrace<kLevel>),
-                      .average_gradient = if_supported(kLevel, average_gradient<kLevel>),
-                      .lp_gradient = if_supported(kLevel, lp_gradient<kLevel>),
-                      .unpool = if_supported(kLevel, scatter<kLevel, Overlap::kOverwrites>),
-                      .unpool_gradient = if_supported(kLevel, collect<kLevel, Reading::kClears>),
-                      .take = if_supported(kLevel, collect<kLevel, Reading::kKeeps>),
-                      .abilities = kAllAbilities});
+    add_pool_kernels(
+        list, name_of(kLevel),
+        {.forward = if_supported(kLevel, woven_if_small<kLevel, kForward, forward<kLevel>>),
+         .scatter = if_supported(kLevel, scatter<kLevel, Overlap::kAdds>),
+         .gradient_from_input = if_supported(kLevel, retrace<kLevel>),
+         .average_gradient = if_supported(
+             kLevel, woven_if_small<kLevel, kAverageGradient, average_gradient<kLevel>>),
+         .lp_gradient =
+             if_supported(kLevel, woven_if_small<kLevel, kLpGradient, lp_gradient<kLevel>>),
+         .unpool = if_supported(kLevel, scatter<kLevel, Overlap::kOverwrites>),
+         .unpool_gradient = if_supported(kLevel, collect<kLevel, Reading::kClears>),
+         .take = if_supported(kLevel, collect<kLevel, Reading::kKeeps>),
+         .abilities = kAllAbilities});
   });
   add_pool_kernels(list, "scalar",
                    {.unpool_gradient = prepare_unpool_gradient, .take = prepare_take});

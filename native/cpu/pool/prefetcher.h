@@ -9,6 +9,9 @@ namespace pyops::cpu::pool {
 
 class Prefetcher {
  public:
+  // With a `lender`, loops fetch what that one lists.
+  explicit Prefetcher(void* lender = nullptr) : lender_(static_cast<Prefetcher*>(lender)) {}
+
   // Forgets the last tile's regions. The new ones are spread over as many beats as that tile took.
   void start_tile() {
     beats_expected_ = beats_;
@@ -24,7 +27,10 @@ class Prefetcher {
                   bool is_streamed);
 
   // The share of a loop with this many beats.
-  Lookahead take(int64_t beats) {
+  Lookahead take(int64_t beats) { return (lender_ != nullptr ? lender_ : this)->take_own(beats); }
+
+ private:
+  Lookahead take_own(int64_t beats) {
     beats_ += beats;
     const int64_t due = beats * step_;
     if (due > left_) return take_across_runs(due, beats);
@@ -33,7 +39,6 @@ class Prefetcher {
     return Lookahead{next_ - due, step_};
   }
 
- private:
   struct Region {
     const char* run;  // the run being fetched
     int64_t run_bytes;
@@ -50,6 +55,7 @@ class Prefetcher {
 
   Lookahead take_across_runs(int64_t due, int64_t beats);
 
+  Prefetcher* lender_;
   std::array<Region, 4> regions_;  // NOLINT(*-member-init): `add` fills them
   int region_count_ = 0;
   int current_ = 0;

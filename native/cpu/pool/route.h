@@ -175,6 +175,9 @@ class Route {
     const double traffic = real(product(cells)) * element_bytes +
                            real(product(tile)) * (element_bytes + problem_.index_bytes);
     cycles += cost::of_traffic(traffic);
+    if (taps >= cost::kLeastUnfollowedTaps && scratch_bytes <= kScratchBytes) {
+      cycles += greater(traffic - cost::kMostTraffic, 0.0) * cost::kUnfollowedByte;
+    }
     // Slices shared with the tile before are in a cache.
     cells[kDepth] = lesser(cells[kDepth], tile[kDepth] * problem_.axis[0].stride);
     cycles += cost::of_runs(cells, input_shape(problem_), element_bytes) +

@@ -90,11 +90,12 @@ void expand_by_windows(const PoolProblem& problem, const Axis& axis, int64_t fir
 class SpreadWorker {
  public:
   // NOLINTNEXTLINE(*-member-init): clearing scratch would cost more than a small call
-  SpreadWorker(const SpreadPlan& plan, const SpreadOperands& operands)
+  SpreadWorker(const SpreadPlan& plan, const Call& call, const SpreadOperands& operands)
       : plan_(plan),
         problem_(plan.problem),
         spreader_(plan.spreader),
-        job_{operands, nullptr, plan.divisor, problem_.p, spreader_.safe_magnitude, plan.streams} {}
+        job_{operands, nullptr, plan.divisor, problem_.p, spreader_.safe_magnitude, plan.streams},
+        loop_(call.prefetcher) {}
 
   void run(int64_t begin, int64_t end) {
     loop_.run(
@@ -189,8 +190,9 @@ PreparedStage prepare_stage(const PoolProblem& problem, const std::vector<Spread
       operands.slopes = is_first ? call.data[3] : nullptr;
       operands.out_of_range = static_cast<std::atomic<bool>*>(call.data[4]);
     }
-    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes,
-                 [&](int64_t begin, int64_t end) { SpreadWorker(plan, operands).run(begin, end); });
+    parallel_for(call.threads, plan.grid.size(), plan.moved_bytes, [&](int64_t begin, int64_t end) {
+      SpreadWorker(plan, call, operands).run(begin, end);
+    });
   };
   return Stage{{std::move(run)}, cycles};
 }

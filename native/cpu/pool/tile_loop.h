@@ -8,6 +8,8 @@ namespace pyops::cpu::pool {
 
 class TileLoop {
  public:
+  explicit TileLoop(void* lent_prefetcher = nullptr) : prefetcher_(lent_prefetcher) {}
+
   // Before `work(tile)`, `prefetch(prefetcher, next tile)` adds what that one touches.
   template <class Prefetch, class Work>
   void run(const TileGrid& grid, Range<int64_t> tiles, int64_t moved_bytes,

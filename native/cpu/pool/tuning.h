@@ -5,7 +5,7 @@
 
 namespace pyops::cpu::pool {
 
-// The most that a tile takes of a thread's stack. With the lists beside it, a run stays under
+// The most that a tile takes of a thread's stack. With the lists beside it, a traversal stays under
 // 256 KiB.
 inline constexpr int64_t kScratchBytes = 224 << 10;
 // Bounds the list of taps that are read straight from x.
@@ -43,6 +43,25 @@ inline constexpr int64_t kLeastMatchedRow = 768;
 inline constexpr int64_t kLeastColumnChannels = 8;
 // Windows scattered at a time: their targets and tables stay in L1.
 inline constexpr int64_t kScatterBatch = 512;
+
+// Weaving takes this much more of the stack.
+inline constexpr int64_t kWovenBytes = 160 << 10;
+// What gains by it. Rows count their elements, with all channels.
+inline constexpr int64_t kLeastWovenPlanes = 256;
+inline constexpr int64_t kMostWovenChannels = 8;
+inline constexpr int64_t kShortRow = 11;
+inline constexpr int64_t kShortRowBytes = 24;
+inline constexpr int64_t kLongestWovenRow = 24;
+inline constexpr int64_t kLongestWovenRowBytes = 72;
+inline constexpr int64_t kLeastWovenStride = 3;
+// What an element becomes. With fewer bundles, the last one would repeat too much of the work.
+inline constexpr int64_t kWidestBundleBytes = 128;
+inline constexpr int64_t kNarrowestBundleBytes = 32;
+inline constexpr int64_t kLeastWovenBundles = 4;
+// A batch hides the start of a traversal, and within that leaves threads this many to share.
+inline constexpr int64_t kLeastBatchBytes = 48 << 10;
+inline constexpr int64_t kMostBatchBytes = 120 << 10;
+inline constexpr int64_t kSharedBatches = 32;
 
 // With fewer windows over a cell, tiles always beat a launch for each axis.
 inline constexpr double kLeastStagedOverlap = 256;
@@ -145,6 +164,9 @@ inline constexpr double kFarByte = 0.01;
 // A tile that moves more pushes the next one's prefetched lines out of L2, and leaves threads
 // too few tiles to share.
 inline constexpr double kMostTraffic = 192 << 10;
+// What is beyond that comes from memory again, and with so many taps the hardware can't run ahead.
+inline constexpr int64_t kLeastUnfollowedTaps = 48;
+inline constexpr double kUnfollowedByte = 0.12;
 
 // The share of a tile's scratch that isn't in L1.
 inline double far_share(double scratch_bytes) {
