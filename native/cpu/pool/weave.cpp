@@ -20,6 +20,7 @@ bool gains_by_weaving(const PoolProblem& problem, WovenJob job) {
     return false;
   }
   const Axis& width = problem.axis[2];
+  if (width.kernel == 1 && width.input == width.output) return false;
   const int64_t row = width.input * problem.inner;
   // Without padding, one loop mostly runs on from row to row.
   const bool is_padded = width.pad_before > 0 || width.pad_after > 0;
@@ -30,8 +31,10 @@ bool gains_by_weaving(const PoolProblem& problem, WovenJob job) {
   if (row_bytes <= kShortRowBytes) return true;
   if (problem.selects() && width.stride == 1) return false;
   if (rows_are_apart && row <= kLongestWovenRow && row_bytes <= kLongestWovenRowBytes) return true;
-  // Along a row, all but one lane in each stride are summed for nothing.
-  return !problem.selects() && lesser(width.stride, width.kernel) >= kLeastWovenStride &&
+  // Along a row, all but one lane in each stride are summed for nothing. That counts unless the
+  // other axes leave few rows.
+  return !problem.selects() && problem.axis[0].stride == 1 && problem.axis[1].stride == 1 &&
+         lesser(width.stride, width.kernel) >= kLeastWovenStride &&
          (is_padded || !std::has_single_bit<uint64_t>(width.stride));
 }
 
