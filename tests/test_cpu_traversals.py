@@ -93,6 +93,7 @@ def test_an_adaptive_axis_too_long_for_tables(kernel):
     kernel.check_all(_of_every(kernel.operator, geometries, FLOATS, 10))
 
 
+@pytest.mark.usefixtures("restore_thread_count")
 def test_tiles_and_bands_scatter_the_same_bits():
     """One thread takes tiles at this size, and two take bands."""
     rng = np.random.default_rng(2)
@@ -100,13 +101,10 @@ def test_tiles_and_bands_scatter_the_same_bits():
     window = {"kernel_size": (3, 3), "stride": 1}
     _, index = pyops.max_pool_with_argmax(x, **window)
     dy = values_to_sum(rng, index.shape, x.dtype)
-    results, before = [], pyops.get_num_threads()
-    try:
-        for threads in (1, 2):
-            pyops.set_num_threads(threads)
-            results.append(pyops.max_pool_grad_with_argmax(dy, index, x.shape, **window))
-    finally:
-        pyops.set_num_threads(before)
+    results = []
+    for threads in (1, 2):
+        pyops.set_num_threads(threads)
+        results.append(pyops.max_pool_grad_with_argmax(dy, index, x.shape, **window))
     SameBits(results[0]).check(results[1])
 
 
@@ -233,10 +231,8 @@ def test_byte_averages_whose_sums_just_fit_16_bits_and_just_do_not(kernel):
 
 @pytest.mark.unsanitized
 @every_kernel("max_pool_with_argmax", only=_LEVELS)
-def test_positions_of_the_least_keys_while_subnormals_are_flushed(kernel):
+def test_positions_of_the_least_keys_while_subnormals_are_flushed(kernel, torch):
     """Without AVX-512, a 32-bit key and its position are compared as one float64."""
-    import torch
-
     x = np.random.default_rng(16).integers(0, 3, (2, 9, 40), np.uint32)
     pooling = Pooling(x.shape, Window((3, 3), 1, 1), False)
     positions = pooling.argmax(x)

@@ -57,17 +57,14 @@ def test_woven_planes(kernel):
     )
 
 
+@pytest.mark.usefixtures("restore_thread_count")
 @pytest.mark.parametrize("threads", [1, 3])
 def test_a_plane_gives_the_same_bits_in_any_lane_and_thread(threads):
     some = values_to_sum(np.random.default_rng(1), (13, 7, 7), np.dtype(np.float32))
     x = np.concatenate([some] * 1001)
     guarded = np.full(x.size + 40, -1, np.float32)
-    before = pyops.get_num_threads()
     pyops.set_num_threads(threads)
-    try:
-        y = pyops.avg_pool(x, (3, 3), 1, 1, out=guarded[19:-21].reshape(x.shape))
-    finally:
-        pyops.set_num_threads(before)
+    y = pyops.avg_pool(x, (3, 3), 1, 1, out=guarded[19:-21].reshape(x.shape))
     SameBits(np.concatenate([y[:13]] * 1001)).check(y)
     np.testing.assert_allclose(y[:13], pyops.avg_pool(some, (3, 3), 1, 1), atol=1e-6 * some.max())
     assert (guarded[:19] == -1).all()

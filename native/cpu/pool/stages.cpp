@@ -1,6 +1,7 @@
 #include "cpu/pool/stages.h"
 
 #include "cpu/pool/tuning.h"
+#include "cpu/pool/windows.h"
 
 namespace pyops::cpu::pool {
 namespace {
@@ -14,7 +15,7 @@ std::vector<PoolProblem> one_axis_at_a_time(const PoolProblem& problem) {
   std::vector<PoolProblem> problems;
   for (int a = 0; a < kSpatialAxes; ++a) {
     const Axis& axis = problem.axis[a];
-    if (axis.kernel == 1 && axis.input == axis.output) continue;
+    if (is_unpooled(axis)) continue;
     count *= real(axis.output) / real(axis.input);
     if (count > most) return {};
     PoolProblem& alone = problems.emplace_back(problem);

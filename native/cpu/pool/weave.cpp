@@ -20,7 +20,7 @@ bool gains_by_weaving(const PoolProblem& problem, WovenJob job) {
     return false;
   }
   const Axis& width = problem.axis[2];
-  if (width.kernel == 1 && width.input == width.output) return false;
+  if (is_unpooled(width)) return false;
   const int64_t row = width.input * problem.inner;
   // Without padding, one loop mostly runs on from row to row.
   const bool is_padded = width.pad_before > 0 || width.pad_after > 0;

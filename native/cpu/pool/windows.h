@@ -58,6 +58,8 @@ class AdaptiveSteps {
   int64_t start_ = 0;
 };
 
+inline bool is_unpooled(const Axis& axis) { return axis.kernel == 1 && axis.input == axis.output; }
+
 inline bool is_one_whole_window(const Axis& axis) {
   return axis.kernel == axis.input && axis.output == 1 && axis.dilation == 1 &&
          axis.pad_before == 0;
