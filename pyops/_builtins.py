@@ -6,7 +6,7 @@ from collections.abc import Callable
 from ctypes import PYFUNCTYPE, c_char_p, py_object
 from typing import Any
 
-from numpy import ndarray
+from numpy import empty, ndarray
 
 from pyops._abi import check, lib
 
@@ -30,3 +30,7 @@ gpu_start_copy: Callable[[int, int, int, int, int], object] = _builtin(b"gpu_sta
 address_of: Callable[[Any], int] = _builtin(b"numpy_address", ndarray)
 # Bytes that determine the layouts of a tuple of such arrays; None unless all are native-endian.
 numpy_layouts: Callable[[tuple[Any, ...]], bytes | None] = _builtin(b"numpy_layouts", ndarray)
+
+_numpy_api = empty.__self__._ARRAY_API  # type: ignore[attr-defined]
+# Calls a function that makes an ndarray, which reuses the memory of a freed one of its size.
+recycled: Callable[[Callable[[], Any]], Any] = _builtin(b"recycled", _numpy_api)

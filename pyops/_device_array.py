@@ -16,7 +16,7 @@ from pyops._attributes import spelled
 from pyops._builtins import address_of, gpu_copy, gpu_start_copy
 from pyops._gpu import device_name, parse_device
 from pyops._gpu_memory import DEFAULT_STREAM, Allocation, GpuMemory, Stream
-from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype
+from pyops._host_array import HOST_TYPES, as_host_array, host_allocator, name_of, numpy_dtype
 from pyops._late_errors import raise_recorded_error
 from pyops._strides import byte_span, c_strides, extent
 
@@ -130,7 +130,7 @@ class DeviceArray:
         """A copy on the host, in the same memory order. Waits for the work that writes it."""
         low, size, is_dense = extent(self._shape, self._strides, self._dtype.itemsize)
         if is_dense and size:
-            array = raw = np.ndarray(self._shape, self._dtype, None, 0, self._strides)
+            array = raw = host_allocator(self._shape, self._dtype, self._strides)()
         else:
             raw = np.empty(size, np.uint8)
             strides = self._strides if size else None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 import sys
-from functools import lru_cache
+from collections.abc import Callable
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any
 
@@ -11,8 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pyops._abi import MAX_RANK
+from pyops._builtins import recycled
 
 HOST_TYPES = (np.ndarray, np.generic, list, tuple)
+
+# Below this, malloc reuses freed memory by itself.
+_RECYCLED_FROM_BYTES = 32 << 20
 
 # NumPy would take a list of these out of their graph: module, class, name and how to join them.
 _NOT_IN_LISTS = (
@@ -79,6 +85,15 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
         bfloat16: np.dtype[Any] = np.dtype(ml_dtypes.bfloat16)
         return bfloat16
     return np.dtype(name)
+
+
+def host_allocator(
+    shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
+) -> Callable[[], NDArray[Any]]:
+    """Of dense arrays."""
+    make = partial(np.ndarray, shape, dtype, None, 0, strides)
+    is_large = math.prod(shape) * dtype.itemsize >= _RECYCLED_FROM_BYTES
+    return partial(recycled, make) if is_large else make
 
 
 def view_of_memory(

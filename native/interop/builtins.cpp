@@ -10,6 +10,7 @@
 #include "api/barrier.h"
 #include "cuda/runtime.h"
 #include "cuda/transfer.h"
+#include "interop/recycled_memory.h"
 
 namespace pyops {
 namespace {
@@ -149,6 +150,10 @@ PyObject* numpy_layouts(PyObject* ndarray, Arguments given) {
   return PyBytes_FromStringAndSize(reinterpret_cast<const char*>(bytes.data()), std::ssize(bytes));
 }
 
+PyObject* recycled(PyObject* numpy_api, Arguments given) {
+  return with_recycled_memory(numpy_api, given[0]);
+}
+
 template <PyObject* (*function)(PyObject*, Arguments), std::ptrdiff_t arity>
 PyObject* builtin(PyObject* bound, PyObject* const* arguments, std::ptrdiff_t count) {
   try {
@@ -167,6 +172,7 @@ std::array builtins{
     PyMethodDef{"gpu_start_copy", builtin<gpu_copy<cuda::start_copy>, 5>},
     PyMethodDef{"numpy_layouts", builtin<numpy_layouts, 1>},
     PyMethodDef{"numpy_address", builtin<numpy_address, 1>},
+    PyMethodDef{"recycled", builtin<recycled, 1>},
 };
 
 }  // namespace

@@ -6,6 +6,6 @@
 #include "pyops.h"
 
 // A new function, or NULL with a Python exception set. Call it with the GIL. `bound` is the class
-// ndarray for the functions named numpy_*; the others call it with the status of a failure.
-// pyops/_builtins.py has their names and signatures.
+// ndarray for the functions named numpy_*, and NumPy's C API for `recycled`; the others call it
+// with the status of a failure. pyops/_builtins.py has their names and signatures.
 extern "C" PYOPS_API PyObject* pyops_python_builtin(const char* name, PyObject* bound);

@@ -31,6 +31,8 @@ struct PyMethodDef {
 [[gnu::weak]] int PyErr_BadArgument();
 [[gnu::weak]] PyObject* PyErr_NoMemory();
 [[gnu::weak]] PyObject* PyErr_Occurred();
+[[gnu::weak]] void PyErr_Fetch(PyObject** kind, PyObject** error, PyObject** traceback);
+[[gnu::weak]] void PyErr_Restore(PyObject* kind, PyObject* error, PyObject* traceback);
 
 [[gnu::weak]] PyObject* PyCapsule_New(void* pointer, const char* name,
                                       void (*destructor)(PyObject*));

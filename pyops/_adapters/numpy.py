@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -12,8 +12,20 @@ from numpy import ndarray
 from pyops._abi import CPU
 from pyops._adapters.base import Adapter, ForeignArrayError, Inspection, Shortcut, one_or_all
 from pyops._builtins import address_of, numpy_layouts, run_on_arrays
-from pyops._host_array import HOST_TYPES, as_host_array, name_of, numpy_dtype, refuse_masked
+from pyops._host_array import (
+    HOST_TYPES,
+    as_host_array,
+    host_allocator,
+    name_of,
+    numpy_dtype,
+    refuse_masked,
+)
 from pyops._plan import Layout, Output, Plan
+
+
+@lru_cache
+def _workspace_allocator(size: int) -> Callable[[], Any]:
+    return host_allocator((size,), np.dtype(np.uint8))
 
 
 def _made_plain(function: str, array: Any) -> Any:
@@ -63,8 +75,7 @@ class NumpyAdapter(Adapter):
         return numpy_dtype(name)
 
     def allocator(self, output: Output, device: int) -> Callable[..., Any]:
-        make: Callable[..., Any] = ndarray
-        return partial(make, output.shape, output.dtype, None, 0, output.strides)
+        return host_allocator(*output)
 
     def run(
         self,
@@ -82,7 +93,7 @@ class NumpyAdapter(Adapter):
                 out.append(result)
                 addresses.append(address_of(result))
         if plan.workspace_bytes:
-            workspace = np.empty(plan.workspace_bytes, np.uint8)
+            workspace = _workspace_allocator(plan.workspace_bytes)()
             plan._run(addresses, address_of(workspace), 0, seed)
         else:
             plan._run(addresses, 0, 0, seed)
