@@ -43,7 +43,8 @@ add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-ffp-contract=off>"
 
 if(PYOPS_SANITIZE)
   add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -gline-tables-only
-                      -fsanitize-coverage=inline-8bit-counters,pc-table)
+                      -fsanitize-coverage=inline-8bit-counters,pc-table
+                      -fsanitize-address-outline-instrumentation)
   add_link_options(-fsanitize=address,undefined -shared-libsan)
 endif()
 
@@ -54,6 +55,13 @@ add_library(pyops_host OBJECT ${host_sources})
 target_compile_definitions(pyops_host PRIVATE PYOPS_VERSION="${PROJECT_VERSION}")
 add_subdirectory(native/cpu)
 add_subdirectory(native/cuda)
+if(PYOPS_SANITIZE)
+  # Only here, because clang-tidy can't read GCC's precompiled headers.
+  foreach(target pyops_host pyops_cpu)
+    target_precompile_headers(${target} PRIVATE <algorithm> <cmath> <functional> <memory> <mutex>
+                              <optional> <ranges> <span> <string> <variant> <vector>)
+  endforeach()
+endif()
 
 function(add_pyops_library name gpu_code)
   add_library(${name} SHARED ${ARGN})

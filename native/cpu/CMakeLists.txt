@@ -16,9 +16,8 @@ function(add_simd_level level)
   # Vectors wider than a register are passed only within one level, so their ABI doesn't matter.
   target_compile_options(pyops_${level} PRIVATE -Wno-psabi ${ARGN})
   if(PYOPS_SANITIZE)
-    # Halves the time to compile these unrolled loops. ASan still catches what the three would.
-    target_compile_options(pyops_${level} PRIVATE -fsanitize-address-outline-instrumentation
-                           -fno-sanitize=null,object-size,pointer-overflow)
+    # These unrolled loops are slow to compile, and ASan catches what the three checks would.
+    target_compile_options(pyops_${level} PRIVATE -fno-sanitize=null,object-size,pointer-overflow)
   endif()
   target_link_libraries(pyops_cpu INTERFACE pyops_${level})
 endfunction()
@@ -28,6 +27,10 @@ if(simd_sources)
   if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_simd_level(avx2 -march=x86-64-v3)
     add_simd_level(avx512 -march=x86-64-v4)
+    if(PYOPS_SANITIZE)
+      # The slowest level to compile, and only the faster hosts run it.
+      target_compile_options(pyops_avx512 PRIVATE -O0)
+    endif()
     # Or clang-tidy would read each file three times.
     set_target_properties(pyops_baseline pyops_avx2 PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
   endif()
