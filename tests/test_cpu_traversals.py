@@ -1,5 +1,7 @@
 """The shapes, indices and values that pick the CPU's less usual ways."""
 
+import itertools
+
 import numpy as np
 import pytest
 
@@ -143,6 +145,35 @@ def test_positions_in_whole_planes(kernel):
     planes = ((131, 10, 10), (70, 3, 5, 17), (3, 256), (2, 4_095))
     geometries = [(shape, AdaptiveWindow((1,) * (len(shape) - 1)), False) for shape in planes]
     kernel.check_all(_of_every(kernel.operator, geometries, DTYPES[kernel.operator], 4))
+
+
+_LONG_ROWS = [(3, 70_001, 1), (2, 20_011, 3), (2, 2_503, 24), (2, 301, 200)]
+
+
+@every_kernel("max_pool_with_argmax", only=_LEVELS)
+def test_the_first_of_two_maxima_anywhere_in_a_long_row(kernel):
+    rng = np.random.default_rng(16)
+    problems = []
+    for shape, dtype in itertools.product(_LONG_ROWS, (np.uint8, np.float16, np.float32, np.int64)):
+        x = np.zeros(shape, dtype)
+        peaks = rng.integers(shape[1], size=(shape[0], 2, shape[2]))
+        np.put_along_axis(x, peaks, 1, axis=1)
+        index = peaks.min(axis=1, keepdims=True)
+        keywords = Pooling(shape, Window((shape[1],)), True).keywords()
+        expected = (SameBits(np.ones(index.shape, dtype)), SameBits(index))
+        problems.append(Problem(kernel.operator, (x,), keywords, expected))
+    kernel.check_all(problems)
+
+
+@every_kernel("avg_pool", only=_LEVELS)
+def test_long_rows_whose_partial_sums_overflow_here_and_there(kernel):
+    rng = np.random.default_rng(17)
+    problems = []
+    for shape, dtype in itertools.product(_LONG_ROWS, (np.float32, BFLOAT16)):
+        x = rng.uniform(1, 2, shape)
+        x[0, 100:290] *= 2.0**126
+        problems.append(average_problem(Pooling(shape, Window((shape[1],)), True), x.astype(dtype)))
+    kernel.check_all(problems)
 
 
 @every_kernel("adaptive_avg_pool", "adaptive_avg_pool_grad", "adaptive_max_pool", only=_LEVELS)

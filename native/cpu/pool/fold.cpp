@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "common/dtype.h"
 #include "cpu/pool/tuning.h"
@@ -32,6 +33,26 @@ class ChunkReducer {
     if (++listed_ == kFoldedChunks) flush(chunk_);
   }
 
+  [[nodiscard]] int64_t most_groups() const { return kMostFoldedBytes / bytes_; }
+
+  // Groups of kFoldedChunks that follow one another in x, each chunk's tag `tag_step` lower.
+  void add_groups(int64_t offset, int64_t tag, int64_t tag_step, int64_t groups) {
+    flush(chunk_);
+    for (int64_t i = 0; i < kFoldedChunks; ++i) {
+      offsets_[i] = offset + i * chunk_;
+      tags_[i] = static_cast<uint32_t>(tag - ((groups - 1) * kFoldedChunks + i) * tag_step);
+    }
+    const int64_t chunk_bytes = chunk_ * element_bytes_;
+    const Lookahead ahead(
+        x_ + offset * element_bytes_ + greater(kFoldedChunks * chunk_bytes, 2 * kAheadBytes),
+        chunk_bytes / vectors_in(chunk_, reducer_.gathered_lanes));
+    const Place pitch{bytes_ / reducer_.accumulator_bytes, kFoldedChunks * chunk_};
+    gather(kFoldedChunks, {.rows = {groups, pitch}, .run = chunk_, .ahead = ahead});
+    merge(reducer_, {groups, bytes_, static_cast<uint32_t>(kFoldedChunks * tag_step)}, bytes_,
+          totals_ + bytes_, totals_ + bytes_);
+    add_to_totals();
+  }
+
   void add_short(int64_t offset, int64_t count) {
     flush(chunk_);
     std::memset(totals_ + bytes_, 0, bytes_);
@@ -51,11 +72,17 @@ class ChunkReducer {
     // Long windows are mostly contiguous, so what follows in memory comes next.
     const Lookahead ahead(x_ + (offsets_[listed_ - 1] + count) * element_bytes_,
                           int64_t{reducer_.gathered_lanes} * element_bytes_);
-    needs_repair_ |=
-        reducer_.gather({x_, totals_ + bytes_, &reducer_, listed_, offsets_.data(), tags_.data()},
-                        {.run = count, .ahead = ahead});
+    gather(std::exchange(listed_, 0), {.run = count, .ahead = ahead});
+    add_to_totals();
+  }
+
+  void gather(int64_t taps, const Block& block) {
+    needs_repair_ |= reducer_.gather(
+        {x_, totals_ + bytes_, &reducer_, taps, offsets_.data(), tags_.data()}, block);
+  }
+
+  void add_to_totals() {
     merge(reducer_, {.taps = 2, .tap_pitch = bytes_}, bytes_, totals_, totals_);
-    listed_ = 0;
   }
 
   const Reducer& reducer_;
@@ -73,6 +100,13 @@ class ChunkReducer {
 // Several chunks to a row, so that an odd last one wastes little.
 int64_t pixels_per_chunk(const PoolProblem& problem, const Reducer& reducer, int64_t columns) {
   if (problem.axis[2].dilation > 1) return 1;
+  // Memory is quickest when it is read in order, so a long row has the narrowest chunks.
+  const int64_t side_by_side = kSideBySide * reducer.gathered_lanes;
+  const int64_t fewest = side_by_side / std::gcd(side_by_side, problem.inner);
+  if (columns / fewest >= kLeastFoldedGroups * kFoldedChunks &&
+      fewest * problem.inner * reducer.accumulator_bytes <= kFoldBytes) {
+    return fewest;
+  }
   const int64_t most = lesser(kFoldBytes / reducer.accumulator_bytes / problem.inner, columns / 4);
   return static_cast<int64_t>(std::bit_floor<uint64_t>(greater<int64_t>(most, 1)));
 }
@@ -90,8 +124,10 @@ double folding_cycles(const PoolProblem& problem, const Reducer& reducer) {
   const int64_t chunk = pixels * problem.inner;
   const double vectors = real(round_up<int64_t>(chunk, reducer.gathered_lanes)) *
                          reducer.accumulator_bytes / reducer.vector_bytes;
+  const bool is_grouped = taps_along(2) / pixels >= kLeastFoldedGroups * kFoldedChunks;
   const double chunk_cycles =
-      cost::kFoldedChunk + vectors * (cost::kGatheredTap + reducer.tap_cycles + cost::kStore / 2) +
+      (is_grouped ? 0 : cost::kFoldedChunk) +
+      vectors * (cost::kGatheredTap + reducer.tap_cycles + cost::kStore / 2) +
       real(chunk) * bytes_of(problem.dtype) * cost::kOperandByte;
   const double row_bytes = real(taps_along(2)) * real(problem.inner) * bytes_of(problem.dtype);
   const double row_cycles =
@@ -119,6 +155,8 @@ bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64
   const int64_t share = ceil_div(chunks, plan.pieces);
   const int64_t end = lesser((piece + 1) * share, chunks);
 
+  const bool is_contiguous = problem.axis[2].dilation == 1 && channels == problem.inner;
+
   ChunkReducer chunk_reducer(plan, x, pixels * channels, scratch);
   for (int64_t chunk = piece * share; chunk < end;) {
     const int64_t row = chunk / row_chunks;
@@ -132,7 +170,17 @@ bool fold_piece(const ForwardPlan& plan, const void* x, const Box& window, int64
           (axis.start(window.first[dim_of(a)]) + row_tap.at[a] * axis.dilation) * pitch[dim_of(a)];
       tag += (axis.kernel - 1 - row_tap.at[a]) << plan.tag_shift[a];
     }
-    for (const int64_t row_end = lesser((row + 1) * row_chunks, end); chunk < row_end; ++chunk) {
+    const int64_t row_end = lesser((row + 1) * row_chunks, end);
+    while (is_contiguous) {
+      const int64_t column = (chunk - row * row_chunks) * pixels;
+      const int64_t whole = lesser(row_end - chunk, (columns - column) / pixels);
+      const int64_t groups = lesser(whole / kFoldedChunks, chunk_reducer.most_groups());
+      if (groups < 2) break;
+      chunk_reducer.add_groups(offset + column * channels, tag - column * column_tag,
+                               pixels * column_tag, groups);
+      chunk += groups * kFoldedChunks;
+    }
+    for (; chunk < row_end; ++chunk) {
       int64_t column = (chunk - row * row_chunks) * pixels;
       if (reducer.idempotent) column = lesser(column, columns - pixels);
       const int64_t first = offset + column * problem.axis[2].dilation * pitch[kColumn];

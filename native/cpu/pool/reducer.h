@@ -49,6 +49,9 @@ KeyOrder key_order(pyops_dtype dtype, Reduction reduction);
 
 struct Reducer;
 
+// With many taps, `gather` takes so many vectors of a run at once.
+inline constexpr int kSideBySide = 4;
+
 // Reduces taps of x to an accumulator. Offsets are in elements. Of equal taps the first wins.
 struct Gather {
   const void* x;
@@ -114,10 +117,11 @@ struct Reducer {
   int accumulator_bytes = 0;
   int result_bytes = 0;
   int gathered_lanes = 0;
-  int pick_bytes = 0;                 // 0 if passes can't pick
-  double tap_cycles = 0;              // of `gather`, beyond what a plain sum takes
-  bool idempotent = false;            // a tap may be counted twice
-  int64_t longest_chain = INT64_MAX;  // of roundings, for the result to be accurate
+  int pick_bytes = 0;                   // 0 if passes can't pick
+  double tap_cycles = 0;                // of `gather`, beyond what a plain sum takes
+  bool idempotent = false;              // a tap may be counted twice
+  int64_t longest_chain = INT64_MAX;    // of roundings, for the result to be accurate
+  int64_t most_quick_taps = INT64_MAX;  // with more, `gather` takes twice as long
   double most_taps = std::numeric_limits<double>::infinity();
   int most_tag_bits = 0;
   KeyOrder order;

@@ -155,9 +155,11 @@ class Route {
     };
     const double widening =
         real(reducer_.gathered_lanes * int64_t{reducer_.accumulator_bytes}) / reducer_.vector_bytes;
+    const double tap_cycles =
+        (cost::kGatheredTap + reducer_.tap_cycles) * (taps > reducer_.most_quick_taps ? 2 : 1);
     double cycles = cost::kTile + real(parts - 1) * cost::kPart;
     cycles += loop(gathered, gathered_axes_ == kSpatialAxes && problem_.axis[2].stride > 1,
-                   widening * (real(taps) * (cost::kGatheredTap + reducer_.tap_cycles) + store));
+                   widening * (real(taps) * tap_cycles + store));
     cycles += loop(tile, false, widening * store);
     int64_t margin = kOverrunBytes + row_table_bytes(tile);
     for_each_pass(tile, [&](const PassShape& pass) {

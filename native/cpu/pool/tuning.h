@@ -22,6 +22,8 @@ inline constexpr int64_t kLeastFoldedTaps = 64;
 // A chunk's accumulators, and the chunks that are read side by side: enough to hide a call's cost.
 inline constexpr int64_t kFoldBytes = 1024;
 inline constexpr int64_t kFoldedChunks = 16;
+// A row with so many times as many of the narrowest chunks is read in those.
+inline constexpr int64_t kLeastFoldedGroups = 8;
 // More channels are folded in parts, whose accumulators stay in L1.
 inline constexpr int64_t kMostFoldedBytes = 8 << 10;
 // A few long windows are cut into about this many pieces for threads, none of them smaller.

@@ -25,6 +25,40 @@ auto rounded_bits(Vector<Sum> values) {
   return as_lanes<Unsigned<sizeof(Sum)>>(values + kRounder<Sum>);
 }
 
+// Adds taps in float32, which is twice as quick, and leaves their sums in float64.
+template <class T>
+class WidenedSums {
+ public:
+  using Source = T;
+  using Sums = Vector<float>;
+  static constexpr int kCount = kLanes<float>;
+
+  explicit WidenedSums(const pool::Gather& /*job*/) {}
+
+  static Sums start(const T* from, auto lanes, uint32_t /*tag*/) {
+    return Values::load(from, lanes);
+  }
+
+  static Sums add(Sums sums, const T* from, auto lanes, uint32_t /*tag*/) {
+    return sums + Values::load(from, lanes);
+  }
+
+  void put(Sums sums, void* scratch, int64_t element, auto lanes) {
+    // NOLINTNEXTLINE(misc-redundant-expression): zero only if finite
+    not_finite_ |= as_lanes<uint8_t>(sums - sums);
+    const auto [low, high] = Values::split(sums);
+    lanes.store(static_cast<double*>(scratch) + element, low);
+    lanes.store(static_cast<double*>(scratch) + element, high, kLanes<double>);
+  }
+
+  [[nodiscard]] bool needs_repair() const { return nonzero_bytes(not_finite_) != 0; }
+
+ private:
+  using Values = Widened<T, double>;
+
+  Vector<uint8_t> not_finite_{};
+};
+
 template <class T, class Sum>
 struct FloatAverage {
   using Values = Widened<T, Sum>;
@@ -50,8 +84,19 @@ struct FloatAverage {
     return nonzero_bytes(not_finite) != 0;
   }
 
+  // In float32 if that is accurate and doesn't overflow.
+  static bool gather_widened(const pool::Gather& job, const Block& block) {
+    if (job.taps >= kLongestChain<T, float> || gather_loop<WidenedSums<T>>(job, block))
+      gather_loop<Summation<T, Sum, FloatAverage>>(job, block);
+    return false;
+  }
+
   static pool::Reducer reducer() {
     pool::Reducer reducer = Summation<T, Sum, FloatAverage>::reducer();
+    if constexpr (Values::kParts > 1) {
+      reducer.gather = gather_widened;
+      reducer.most_quick_taps = kLongestChain<T, float> - 1;
+    }
     reducer.longest_chain = kLongestChain<T, Sum>;
     reducer.repair = pool::redo_overflowed_averages;
     return reducer;

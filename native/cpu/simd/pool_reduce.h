@@ -56,7 +56,7 @@ template <class Reduce>
     }
   }
   // Many taps are far apart, so they are read in whole lines, and their chains run side by side.
-  constexpr int kSideBySide = 4;
+  using pool::kSideBySide;
   Block rest = block;
   if (const int64_t run = block.run / (kSideBySide * kCount) * (kSideBySide * kCount);
       kLevel != SimdLevel::kBaseline && !kIsSlow && job.taps > kMostUnrolledTaps && run > 0) {
