@@ -36,7 +36,7 @@ struct Adder {
   int finished_lanes = 0;
   int sum_bytes = 0;
   AimLoop aim;
-  void (*add)(const Batch&, const void* dy, const uint32_t* targets, void* sums) = nullptr;
+  void (*add)(const Batch&, const void* dy, const Target* targets, void* sums) = nullptr;
   // Also clears the sums.
   void (*finish)(const Block&, void* sums, void* dx, bool streams) = nullptr;
   void (*end_streams)() = nullptr;

@@ -5,7 +5,7 @@
 namespace pyops::cpu::pool {
 namespace {
 
-// Coordinates and cells relative to a tile are held in 32-bit lanes.
+// Cells of the plane relative to a tile are held in 32-bit lanes.
 constexpr int64_t kLargestOffset = int64_t{1} << 30;
 
 // Whether an index is taken apart into all its coordinates.
@@ -32,9 +32,9 @@ void plan_batch(const PoolProblem& problem, AimingPlan& plan) {
   const int64_t plane_cells = product(plan.held, kDepth);
   const auto table = [&](const Dims& weights) {
     const int64_t size = product(plan.batch);
-    std::vector<uint32_t> entries(size + kSpareCells);
+    std::vector<Target> entries(size + kSpareCells);
     for_each_element(plan.batch, {{}, plan.batch}, [&](const Dims& at, int64_t position) {
-      entries[position] = static_cast<uint32_t>(dot(at, weights));
+      entries[position] = static_cast<Target>(dot(at, weights));
     });
     for (int64_t spare = 0; spare < kSpareCells; ++spare) entries[size + spare] = entries[spare];
     return entries;
@@ -49,23 +49,21 @@ void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
   const auto& [depth, height, width] = problem.axis;
   const Dims& held = plan.held;
   Aim& aim = plan.aim;
-  aim.slice_pixels = static_cast<uint32_t>(held[kRow] * held[kColumn]);
-  aim.row_pixels = static_cast<uint32_t>(held[kColumn]);
-  aim.channels = static_cast<uint32_t>(held[kChannel]);
-  aim.ring_cells = static_cast<uint32_t>(product(held, kDepth));
+  aim.slice_pixels = static_cast<Target>(held[kRow] * held[kColumn]);
+  aim.row_pixels = static_cast<Target>(held[kColumn]);
+  aim.channels = static_cast<Target>(held[kChannel]);
+  aim.ring_cells = static_cast<Target>(product(held, kDepth));
   aim.order = plan.loop.order;
   if (splits_fully(problem, plan.loop)) {
     const auto digits = [&](int rank) { return digits_along(problem, axis_at(aim.order, rank)); };
     aim.splits_slices = digits(0) > 1;
     aim.slice = Divisor(digits(1) * digits(2));
     aim.row = Divisor(digits(2));
-    aim.taps = static_cast<uint32_t>(digits(0) * digits(1) * digits(2));
+    aim.last_index = static_cast<uint32_t>(digits(0) * digits(1) * digits(2) - 1);
     for (int a = 0; a < kSpatialAxes; ++a) {
       const Axis& axis = problem.axis[a];
-      aim.dilation[a] = static_cast<uint32_t>(axis.dilation);
-      aim.reach[a] = axis.adaptive
-                         ? UINT32_MAX
-                         : static_cast<uint32_t>(lesser<int64_t>(axis.extent() - 1, UINT32_MAX));
+      aim.dilation[a] = static_cast<Target>(axis.dilation);
+      aim.reach[a] = axis.adaptive ? UINT16_MAX : static_cast<Target>(axis.extent() - 1);
     }
   } else {
     aim.splits_slices = held[kDepth] > 1 && aim.slice_pixels < height.input * width.input;
@@ -79,20 +77,25 @@ void plan_aim(const PoolProblem& problem, AimingPlan& plan) {
 
 bool can_aim_into(const PoolProblem& problem, const Dims& held, int cell_bytes) {
   const auto real = [](int64_t count) { return static_cast<double>(count); };
-  for (const Axis& axis : problem.axis) {
-    if (problem.compact() && axis.extent() >= kLargestOffset) return false;
+  for (int a = 0; a < kSpatialAxes; ++a) {
+    const int64_t extent = problem.compact() ? problem.axis[a].extent() : 1;
+    if (greater(extent, held[dim_of(a)]) > kLongestAimedAxis) return false;
   }
   const double width = real(problem.axis[2].input);
   const double span =
       (real(held[kDepth] - 1) * real(problem.axis[1].input) + real(held[kRow] - 1)) * width;
   const double cells = real(held[kPlane] * held[kDepth]) * real(product(held, kRow));
   return (cells + kSpareCells) * cell_bytes <= kScratchBytes - 64 &&
-         held[kChannel] <= kScatterBatch && span < kLargestOffset;
+         cells + kSpareCells <= kMostTargets && held[kChannel] <= kScatterBatch &&
+         span < kLargestOffset;
 }
 
 std::optional<Refusal> make_column_major(const PoolProblem& problem, bool last_writer_counts,
                                          AimLoop& loop) {
-  const auto is_long = [](const Axis& axis) { return axis.input > Divisor::kLargestQuotient; };
+  const auto is_long = [](const Axis& axis) {
+    return axis.input > Divisor::kLargestQuotient ||
+           (!axis.adaptive && axis.extent() > kLongestAimedAxis);
+  };
   if (problem.input_plane() > INT32_MAX || std::ranges::any_of(problem.axis, is_long)) {
     return Refusal{"its indices are too large to split"};
   }
@@ -133,25 +136,27 @@ void Aimer::open(const Box& cells, int64_t ring_slot) {
   aim_.first_cell =
       (corner_[kDepth] * problem_.axis[1].input + corner_[kRow]) * problem_.axis[2].input +
       corner_[kColumn];
-  aim_.ring_start = static_cast<uint32_t>(ring_slot * product(plan_.held, kRow));
+  aim_.ring_start = static_cast<Target>(ring_slot * product(plan_.held, kRow));
 }
 
 Aimed Aimer::aim(const Box& windows, Prefetcher& prefetcher) {
   for (int a = 0; a < kSpatialAxes && splits_fully(problem_, plan_.loop); ++a) {
     const int dim = dim_of(a);
     aim_.first_tap[a] =
-        static_cast<uint32_t>(problem_.axis[a].start(windows.first[dim]) - corner_[dim]);
+        static_cast<Target>(problem_.axis[a].start(windows.first[dim]) - corner_[dim]);
   }
   const int64_t origin = (windows.first[kPlane] - corner_[kPlane]) * aim_.ring_cells;
-  aim_.spare_cell = static_cast<uint32_t>(plan_.held[kPlane] * aim_.ring_cells - origin);
+  aim_.spare_cell = static_cast<Target>(plan_.held[kPlane] * aim_.ring_cells - origin);
   const Dim dim = plan_.run_dim;
   Batch batch{dot(windows.first, index_pitch_), windows.count[dim], product(windows.count, dim + 1),
               index_pitch_[dim], product(plan_.batch, dim + 1)};
   if (batch.run == batch.pitch) batch = {batch.position, 1, batch.runs * batch.run, 0, 0};
   batch.ahead = prefetcher.take(batch.runs * vectors_in(batch.run, plan_.loop.lanes));
-  hits_ += plan_.loop.run(aim_, batch, index_, targets_.data());
+  const int64_t hits = plan_.loop.run(aim_, batch, index_, targets_.data());
+  hits_ += hits;
   batch.ahead = prefetcher.take(batch.runs * (batch.run / kWindowsPerBeat));
-  return {batch, targets_.data(), origin, aim_.spare_cell};
+  return {batch, targets_.data(), origin,
+          hits < batch.runs * batch.run ? aim_.spare_cell : kAllOpen};
 }
 
 }  // namespace pyops::cpu::pool

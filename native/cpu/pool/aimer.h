@@ -17,9 +17,9 @@ struct AimingPlan {
   // Within a batch, this dimension steps from run to run; those after it are contiguous.
   Dim run_dim = kPlane;
   Aim aim{};  // without its pointers and its open cells
-  std::vector<uint32_t> bases;
-  std::vector<uint32_t> rows;
-  std::vector<uint32_t> columns;
+  std::vector<Target> bases;
+  std::vector<Target> rows;
+  std::vector<Target> columns;
 };
 
 // Whether scratch of this shape fits, with room for one vector to overrun it.
@@ -33,9 +33,9 @@ AimingPlan plan_aiming(const PoolProblem& problem, const Dims& held, const AimLo
 
 struct Aimed {
   Batch batch;
-  const uint32_t* targets;
-  int64_t origin;       // the cell of scratch that they count from
-  uint32_t spare_cell;  // the least target that isn't open
+  const Target* targets;
+  int64_t origin;     // the cell of scratch that they count from
+  Target spare_cell;  // the least target that isn't open, or kAllOpen
 };
 
 enum class Direction : uint8_t { kForwards, kBackwards };
@@ -73,7 +73,7 @@ class Aimer {
  private:
   Aimed aim(const Box& windows, Prefetcher& prefetcher);
 
-  alignas(64) std::array<uint32_t, kScatterBatch + kSpareCells> targets_;
+  alignas(64) std::array<Target, kScatterBatch + kSpareCells> targets_;
   const PoolProblem& problem_;
   const AimingPlan& plan_;
   const void* index_;

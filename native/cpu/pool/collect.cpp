@@ -118,7 +118,7 @@ Prepared prepare_tiles(const PoolProblem& problem, const Collector& collector, L
   const int bytes = bytes_of(problem.dtype);
   const auto choice = cheapest_tile(input_shape(problem), 64 / bytes,
                                     [&](const Dims& tile) { return estimate(problem, tile); });
-  if (!choice) return Refusal{"a window spans 2^30 cells or more"};
+  if (!choice) return Refusal{"a window spans too many cells"};
   CollectPlan plan{
       problem, collector, TileGrid(input_shape(problem), choice->tile, TileGrid::kMemoryOrder),
       plan_aiming(problem, choice->tile, collector.aim),

@@ -17,8 +17,9 @@ struct Collector {
   int loaded_lanes;
   AimLoop aim;
   void (*load)(const Block&, const void* x, void* cells);
-  // Leaves the windows whose targets are `spare_cell` or more to other tiles.
-  void (*collect)(const Batch&, const uint32_t* targets, uint32_t spare_cell, void* cells, void* y);
+  // Leaves the windows whose targets are `spare_cell` or more to other tiles, unless that is
+  // kAllOpen.
+  void (*collect)(const Batch&, const Target* targets, Target spare_cell, void* cells, void* y);
 };
 
 template <SimdLevel>

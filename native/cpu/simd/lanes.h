@@ -33,6 +33,21 @@ PYOPS_INLINE V lane_min(V a, V b) {
   return a < b ? a : b;
 }
 
+// The top halves of the products.
+PYOPS_INLINE Vector<uint16_t> high_products(Vector<uint16_t> lanes, uint16_t factor) {
+  using V = Vector<uint16_t>;
+  const V factors = splat<V>(factor);
+#ifdef PYOPS_AVX512
+  return bit_cast<V>(_mm512_mulhi_epu16(bit_cast<__m512i>(lanes), bit_cast<__m512i>(factors)));
+#elif defined(__AVX2__)
+  return bit_cast<V>(_mm256_mulhi_epu16(bit_cast<__m256i>(lanes), bit_cast<__m256i>(factors)));
+#else
+  using Wider = Vector<uint32_t, kLanesOf<V>>;
+  return __builtin_convertvector(
+      __builtin_convertvector(lanes, Wider) * __builtin_convertvector(factors, Wider) >> 16, V);
+#endif
+}
+
 // Lane i of the result is lane `kSource(i)` of `a` followed by `b`.
 template <int kCount, auto kSource, class V>
 PYOPS_INLINE auto shuffle(V a, V b) {

@@ -5,6 +5,7 @@
 
 #include "cpu/pool/adder.h"
 #include "cpu/pool/collect.h"
+#include "cpu/pool/take.h"
 #include "cpu/pool/tuning.h"
 #include "cpu/simd/pool_loops.h"
 
@@ -14,28 +15,65 @@ namespace {
 using pool::Aim;
 using pool::Batch;
 using pool::Overlap;
+using pool::Target;
 using Words = Vector<uint32_t>;
+using Targets = Vector<Target>;
 constexpr int kCount = kLanes<uint32_t>;
 constexpr uint32_t kNowhere = UINT32_MAX;
 
+template <class V>
 struct Division {
-  Words quotient;
-  Words remainder;
+  V quotient;
+  V remainder;
 };
 
-// For dividends below 2^31 and quotients below 2^19.
-template <class Index>
-Division divide(Words dividend, pool::Divisor divisor) {
-  if constexpr (sizeof(Index) == 1) {
-    const Words quotient = dividend * divisor.byte_multiplier >> 16;
-    return {quotient, dividend - quotient * divisor.value};
+// Words must be below 2^31, with quotients below 2^19.
+template <class Index, class V>
+Division<V> divide(V dividend, pool::Divisor divisor) {
+  const auto value = static_cast<LaneOf<V>>(divisor.value);
+  V quotient;
+  if constexpr (sizeof(Index) == sizeof(uint8_t)) {
+    quotient = high_products(dividend + 1, divisor.multiplier);
+    return {quotient, dividend - quotient * value};
+  } else if constexpr (sizeof(Index) == sizeof(uint16_t)) {
+    quotient = high_products(dividend, divisor.multiplier);
+  } else {
+    const auto estimate = convert<float>(as_lanes<int32_t>(dividend)) * divisor.inverse;
+    quotient = as_lanes<uint32_t>(convert<int32_t>(estimate));
   }
-  const auto estimate = convert<float>(as_lanes<int32_t>(dividend)) * divisor.inverse;
-  const Words quotient = as_lanes<uint32_t>(convert<int32_t>(estimate));
-  const Words remainder = dividend - quotient * divisor.value;
-  return {remainder >= divisor.value ? quotient + 1 : quotient,
-          lane_min(remainder, remainder - divisor.value)};
+  const V remainder = dividend - quotient * value;
+  const V least = lane_min(remainder, remainder - value);
+  return {quotient + 1 + bit_cast<V>(least == remainder), least};
 }
+
+// An index's digits, from the highest.
+template <class Index, class V>
+std::array<V, kSpatialAxes> digits_of(const Aim& aim, V index) {
+  const auto high = aim.splits_slices ? divide<Index>(index, aim.slice) : Division<V>{{}, index};
+  const auto low = divide<Index>(high.remainder, aim.row);
+  return {high.quotient, low.quotient, low.remainder};
+}
+
+// Two registers as one of narrower lanes, each the greatest where it is too narrow.
+template <class V>
+auto saturated(V low, V high) {
+  using Narrow = Unsigned<sizeof(LaneOf<V>) / 2>;
+  const V most = splat<V>(std::numeric_limits<Narrow>::max());
+  return alternate_lanes<0>(as_lanes<Narrow>(lane_min(low, most)),
+                            as_lanes<Narrow>(lane_min(high, most)));
+}
+
+// Zero up to `last`.
+Targets excess_over(Targets lanes, uint32_t last) {
+  const auto lasts = splat<Targets>(static_cast<Target>(last));
+  return lane_max(lanes, lasts) - lasts;
+}
+
+// Pixels among the sums, where the excess is zero.
+struct Pixels {
+  Targets pixels;
+  Targets excess;
+};
 
 // Indices less `first`, or kNowhere if that takes more than 32 bits.
 template <class Index>
@@ -53,48 +91,63 @@ Words load_relative(const Index* index, int64_t first, auto lanes, int first_lan
   }
 }
 
-// The pixels among the sums that indices in the plane name, or kNowhere.
+// From row-major indices in the plane.
 template <class Index>
-Words pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
+Pixels pixels_of_cells(const Aim& aim, const Index* index, auto lanes) {
   const uint32_t slice_span = (aim.open[1] - 1) * aim.row.value + aim.open[2];
-  const Words cells = load_relative(index, aim.first_cell, lanes);
-  Words pixels = cells < (aim.open[0] - 1) * aim.slice.value + slice_span ? cells : kNowhere;
-  Words in_slice = cells;
-  if (aim.splits_slices) {
-    const auto [slice, rest] = divide<Index>(cells, aim.slice);
-    pixels = pixels != kNowhere && rest < slice_span ? slice * aim.slice_pixels + rest : kNowhere;
-    in_slice = rest;
-  }
-  if (aim.splits_rows) {
-    const auto [row, column] = divide<Index>(in_slice, aim.row);
-    pixels = pixels != kNowhere && column < aim.open[2]
-                 ? pixels - row * (aim.row.value - aim.row_pixels)
-                 : kNowhere;
-  }
-  return pixels;
+  const auto half = [&](int first_lane) {
+    const Words cells = load_relative(index, aim.first_cell, lanes, first_lane);
+    if (!aim.splits_slices && !aim.splits_rows) return cells;
+    auto is_open = cells < (aim.open[0] - 1) * aim.slice.value + slice_span;
+    Words pixels = cells;
+    Words in_slice = cells;
+    if (aim.splits_slices) {
+      const auto [slice, rest] = divide<Index>(cells, aim.slice);
+      is_open &= rest < slice_span;
+      pixels = slice * aim.slice_pixels + rest;
+      in_slice = rest;
+    }
+    if (aim.splits_rows) {
+      const auto [row, column] = divide<Index>(in_slice, aim.row);
+      is_open &= column < aim.open[2];
+      pixels -= row * (aim.row.value - aim.row_pixels);
+    }
+    return is_open ? pixels : kNowhere;
+  };
+  const Targets pixels = saturated(half(0), half(kCount));
+  return {pixels, excess_over(pixels, (aim.open[0] - 1) * aim.slice_pixels +
+                                          (aim.open[1] - 1) * aim.row_pixels + aim.open[2] - 1)};
 }
 
-// The same for compact or column-major indices, which are split into all their coordinates.
+// From compact or column-major indices, which are split into all their coordinates.
 template <class Index>
-Words pixels_of_digits(const Aim& aim, Words index, int64_t entry) {
-  const Division high = aim.splits_slices ? divide<Index>(index, aim.slice) : Division{{}, index};
-  const Division low = divide<Index>(high.remainder, aim.row);
-  const bool by_rows = aim.order == IndexOrder::kRowMajor;
-  const auto along = [&](int a, Words digit, Words start) {
-    if constexpr (sizeof(Index) < sizeof(int32_t)) {
-      return digit * aim.dilation[a] + aim.first_tap[a] + start;
-    } else {
-      const Words at = digit - aim.corner[a];
-      return at - aim.first_tap[a] - start <= aim.reach[a] ? at : kNowhere;
+Pixels pixels_of_digits(const Aim& aim, const Index* index, int64_t entry, auto lanes) {
+  const std::array<Targets, kSpatialAxes> first_taps{
+      splat<Targets>(aim.first_tap[0]), load<Targets>(aim.rows + entry) + aim.first_tap[1],
+      load<Targets>(aim.columns + entry) + aim.first_tap[2]};
+  std::array<Targets, kSpatialAxes> at;
+  Targets excess{};
+  if constexpr (sizeof(Index) < sizeof(int32_t)) {
+    const auto taps = convert<Target>(lanes.template load<Vector<Index, kLanes<Target>>>(index));
+    at = digits_of<Index>(aim, taps);
+    if (aim.order == IndexOrder::kColumnMajor) std::swap(at[0], at[2]);
+    for (int a = 0; a < kSpatialAxes; ++a) at[a] = at[a] * aim.dilation[a] + first_taps[a];
+    excess = excess_over(taps, aim.last_index);
+  } else {
+    // Beyond the last, the highest digit is outside the plane.
+    const auto half = [&](int first_lane) {
+      const Words cells = load_relative(index, 0, lanes, first_lane);
+      return digits_of<Index>(aim, lane_min(cells, splat<Words>(aim.last_index + 1)));
+    };
+    const auto low = half(0);
+    const auto high = half(kCount);
+    for (int a = 0; a < kSpatialAxes; ++a) {
+      at[a] = saturated(low[2 - a] - aim.corner[a], high[2 - a] - aim.corner[a]);
+      excess |= excess_over(at[a] - first_taps[a], aim.reach[a]);
     }
-  };
-  const Words slice = along(0, by_rows ? high.quotient : low.remainder, Words{});
-  const Words row = along(1, low.quotient, load<Words>(aim.rows + entry));
-  const Words column =
-      along(2, by_rows ? low.remainder : high.quotient, load<Words>(aim.columns + entry));
-  return index < aim.taps && slice < aim.open[0] && row < aim.open[1] && column < aim.open[2]
-             ? slice * aim.slice_pixels + row * aim.row_pixels + column
-             : kNowhere;
+  }
+  for (int a = 0; a < kSpatialAxes; ++a) excess |= excess_over(at[a], aim.open[a] - 1);
+  return {at[0] * aim.slice_pixels + at[1] * aim.row_pixels + at[2], excess};
 }
 
 // Calls `body(position, entry, lanes)` once for each vector of the batch.
@@ -108,37 +161,40 @@ void for_each_batch_vector(const Batch batch, const Body& body) {
   }
 }
 
+// Indices in the plane take long enough for a second beat.
+template <class Index>
+constexpr int kAimBeats = sizeof(Index) < sizeof(int32_t) ? 1 : 2;
+
 template <class Index>
 [[gnu::flatten]] int64_t aim_loop(const Aim& shared_aim, const Batch& batch, const void* indices,
-                                  uint32_t* targets) {
+                                  Target* targets) {
   const Aim aim = shared_aim;
-  const Words spare = iota<Words>() + aim.spare_cell;
-  Words hits{};
+  const Targets spare = iota<Targets>() + aim.spare_cell;
+  const auto ring_end = splat<Targets>(static_cast<Target>(aim.ring_cells - aim.ring_start));
+  Targets hits{};
   pool::Lookahead ahead = batch.ahead;
-  for_each_batch_vector<kCount>(batch, [&](int64_t position, int64_t entry, auto lanes) {
+  for_each_batch_vector<kLanes<Target>>(batch, [&](int64_t position, int64_t entry, auto lanes) {
     const Index* index = static_cast<const Index*>(indices) + position;
-    ahead.beat();
-    Words pixels;
-    if constexpr (sizeof(Index) < sizeof(int32_t)) {
-      const auto taps = lanes.template load<Vector<Index, kCount>>(index);
-      pixels = pixels_of_digits<Index>(aim, convert<uint32_t>(taps), entry);
-    } else if (aim.order == IndexOrder::kColumnMajor) {
-      pixels = pixels_of_digits<Index>(aim, load_relative(index, 0, lanes), entry);
-    } else {
-      pixels = pixels_of_cells(aim, index, lanes);
-    }
-    const Words unwrapped = pixels * aim.channels + aim.ring_start;
-    const Words cells = lane_min(unwrapped, unwrapped - aim.ring_cells);
-    store(targets + entry, pixels != kNowhere ? cells + load<Words>(aim.bases + entry) : spare);
-    hits -= lanes.clear_rest(as_lanes<uint32_t>(pixels != kNowhere));
+    for (int beat = 0; beat < kAimBeats<Index>; ++beat) ahead.beat();
+    const auto [pixels, excess] = [&] {
+      if constexpr (sizeof(Index) >= sizeof(int32_t)) {
+        if (aim.order == IndexOrder::kRowMajor) return pixels_of_cells(aim, index, lanes);
+      }
+      return pixels_of_digits(aim, index, entry, lanes);
+    }();
+    const Targets unwrapped = pixels * aim.channels;
+    const Targets cells =
+        unwrapped + (unwrapped >= ring_end ? -ring_end : splat<Targets>(aim.ring_start));
+    store(targets + entry, excess == 0 ? cells + load<Targets>(aim.bases + entry) : spare);
+    hits -= lanes.clear_rest(as_lanes<Target>(excess == 0));
   });
-  uint32_t total = 0;
-  for (int lane = 0; lane < kCount; ++lane) total += hits[lane];
+  Target total = 0;
+  for (int lane = 0; lane < kLanes<Target>; ++lane) total += hits[lane];
   return total;
 }
 
 template <Overlap kOverlap, class Sum>
-void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sums,
+void add_run(const Sum* values, const Target* targets, int64_t count, Sum* sums,
              pool::Lookahead& ahead) {
   const auto put = [sums](uint64_t target, Sum value) {
     sums[target] = kOverlap == Overlap::kAdds ? static_cast<Sum>(sums[target] + value) : value;
@@ -148,17 +204,17 @@ void add_run(const Sum* values, const uint32_t* targets, int64_t count, Sum* sum
     ahead.beat();
     // Loads bound this loop, so targets come two at a time.
     for (int i = 0; i < pool::kWindowsPerBeat; i += 2) {
-      const auto pair = load<uint64_t>(targets + done + i);
+      const auto pair = load<uint32_t>(targets + done + i);
       static_assert(std::endian::native == std::endian::little);
-      put(static_cast<uint32_t>(pair), values[done + i]);
-      put(pair >> 32, values[done + i + 1]);
+      put(static_cast<Target>(pair), values[done + i]);
+      put(pair >> 16, values[done + i + 1]);
     }
   }
   for (; done < count; ++done) put(targets[done], values[done]);
 }
 
 template <class T, Overlap kOverlap>
-[[gnu::flatten]] void add_loop(const Batch& batch, const void* gradients, const uint32_t* targets,
+[[gnu::flatten]] void add_loop(const Batch& batch, const void* gradients, const Target* targets,
                                void* sums) {
   using Sum = Wide<T>;
   const T* dy = static_cast<const T*>(gradients);
@@ -187,11 +243,8 @@ Vector<Key> load_keys(const Index* index, int64_t first, auto lanes, int first_l
     return load_relative(index, first, lanes, first_lane);
   } else {
     using Wider = Unsigned<2 * sizeof(Key)>;
-    const auto half = [&](int lane) {
-      return as_lanes<Key>(lane_min(load_keys<Wider>(index, first, lanes, lane),
-                                    splat<Vector<Wider>>(std::numeric_limits<Key>::max())));
-    };
-    return alternate_lanes<0>(half(first_lane), half(first_lane + kLanes<Wider>));
+    return saturated(load_keys<Wider>(index, first, lanes, first_lane),
+                     load_keys<Wider>(index, first, lanes, first_lane + kLanes<Wider>));
   }
 }
 
@@ -261,34 +314,40 @@ template <class Bits>
 }
 
 template <class Bits, pool::Reading kReading>
-void collect_loop(const Batch& shared_batch, const uint32_t* targets, uint32_t spare_cell,
-                  void* scratch, void* values) {
+[[gnu::flatten]] void collect_loop(const Batch& shared_batch, const Target* targets,
+                                   Target spare_cell, void* scratch, void* values) {
   Batch batch = shared_batch;
   auto* const cells = static_cast<Bits*>(scratch);
-  Bits unused;
-  for (int64_t run = batch.runs - 1; run >= 0; --run) {
-    Bits* const y = static_cast<Bits*>(values) + batch.position + run * batch.pitch;
-    const uint32_t* const aims = targets + run * batch.table_pitch;
-    const auto move = [&](int64_t i) __attribute__((always_inline)) {
-      const uint32_t target = aims[i];
-      // Without a branch, which the windows at a tile's edge would defeat.
-      *(__builtin_expect_with_probability(target < spare_cell, true, 0.5) ? y + i : &unused) =
-          cells[target];
-      if constexpr (kReading == pool::Reading::kClears) cells[target] = 0;
-    };
-    int64_t left = batch.run;
-    for (; left >= pool::kWindowsPerBeat; left -= pool::kWindowsPerBeat) {
-      batch.ahead.beat();
+  const auto move_all = [&](const auto& place_of) {
+    for (int64_t run = batch.runs - 1; run >= 0; --run) {
+      Bits* const y = static_cast<Bits*>(values) + batch.position + run * batch.pitch;
+      const Target* const aims = targets + run * batch.table_pitch;
+      const auto move = [&](int64_t i) {
+        const uint32_t target = aims[i];
+        *place_of(target, y + i) = cells[target];
+        if constexpr (kReading == pool::Reading::kClears) cells[target] = 0;
+      };
+      int64_t left = batch.run;
+      for (; left >= pool::kWindowsPerBeat; left -= pool::kWindowsPerBeat) {
+        batch.ahead.beat();
 #pragma GCC unroll 8
-      for (int i = 1; i <= pool::kWindowsPerBeat; ++i) move(left - i);
+        for (int i = 1; i <= pool::kWindowsPerBeat; ++i) move(left - i);
+      }
+      while (left > 0) move(--left);
     }
-    while (left > 0) move(--left);
-  }
+  };
+  if (spare_cell == pool::kAllOpen) return move_all([](uint32_t /*target*/, Bits* y) { return y; });
+  Bits unused;
+  // Without a branch, which the windows at a tile's edge would defeat.
+  move_all([&](uint32_t target, Bits* y) {
+    return __builtin_expect_with_probability(target < spare_cell, true, 0.5) ? y : &unused;
+  });
 }
 
 pool::AimLoop aim_loop_for(const PoolProblem& problem) {
-  return {IndexOrder::kRowMajor, kCount,
-          visit_unsigned(problem.index_bytes, []<class Index>(Index) { return &aim_loop<Index>; })};
+  return visit_unsigned(problem.index_bytes, []<class Index>(Index) {
+    return pool::AimLoop{IndexOrder::kRowMajor, kLanes<Target> / kAimBeats<Index>, aim_loop<Index>};
+  });
 }
 
 template <class T, Overlap kOverlap>
@@ -316,6 +375,7 @@ pool::Adder make_adder(const PoolProblem& problem, Overlap overlap) {
 
 pool::Collector make_collector(const PoolProblem& problem, pool::Reading reading) {
   using enum pool::Reading;
+  if (!pool::may_share_cells(problem)) reading = kKeeps;
   return visit_unsigned(bytes_of(problem.dtype), [&]<class Bits>(Bits) {
     return pool::Collector{
         reading, kLanes<Bits>, aim_loop_for(problem), load_loop<Bits>,
