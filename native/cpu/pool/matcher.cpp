@@ -41,7 +41,7 @@ bool gains_by_matching(const PoolProblem& problem, const Adder& adder, int64_t c
   // Sums that straddle cache lines are slow to load again.
   return channels % adder.finished_lanes == 0 &&
          problem.tap_count() <= kMostMatchedTapsPerLane * adder.finished_lanes &&
-         channels * problem.axis[2].output >= kLeastMatchedRow;
+         channels * problem.axis[2].output >= kLeastMatchedRow / (adder.sum_bytes == 1 ? 2 : 1);
 }
 
 Matcher::Matcher(const PoolProblem& problem, const Adder& adder, const Dims& held, const Call& call,

@@ -289,19 +289,22 @@ template <class T, Overlap kOverlap>
   return hits;
 }
 
-template <class T>
+// With `kAddsToZero`, T is the bits of a float that stands for its sum with zero.
+template <class T, bool kAddsToZero = false>
 [[gnu::flatten]] void finish_loop(const Block& block, void* sums, void* dx, bool streams) {
   using Sums = Vector<Wide<T>>;
   const int64_t run = block.run;
   pool::Lookahead ahead = block.ahead;
   for_each_row(block, [&](Place row) {
     Wide<T>* from = static_cast<Wide<T>*>(sums) + row.scratch;
-    write_run<T>(dx, row.operand, run, streams, [&](int64_t first, auto lanes) {
+    write_run<T>(dx, row.operand, run, streams, [&](int64_t first, auto /*lanes*/) {
       ahead.beat();
       const auto finished = load<Sums>(from + first);
-      lanes.store(from + first, Sums{});
+      if constexpr (kAddsToZero) return finished + finished == 0 ? Sums{} : finished;
       return finished;
     });
+    // Apart, since ordinary stores between streamed ones slow those down.
+    std::memset(from, 0, run * sizeof(Wide<T>));
   });
 }
 
@@ -368,6 +371,13 @@ pool::Adder make_adder(const PoolProblem& problem, Overlap overlap) {
   return pool::visit_scattered(problem.dtype, overlap, [&]<class T>(T) {
     if constexpr (std::is_integral_v<T>) {
       if (overlap == Overlap::kOverwrites) return adder_of<T, Overlap::kOverwrites>(problem);
+    }
+    if (!std::is_same_v<T, Wide<T>> && !pool::may_share_cells(problem)) {
+      // A sum of one term needs no wider float.
+      pool::Adder adder = adder_of<uint16_t, Overlap::kOverwrites>(problem);
+      adder.overlap = overlap;
+      adder.finish = finish_loop<uint16_t, true>;
+      return adder;
     }
     return adder_of<T, Overlap::kAdds>(problem);
   });
