@@ -59,6 +59,14 @@ PYOPS_INLINE auto shuffle(V a, V b) {
 // The even (0) or odd (1) lanes of `a`, then those of `b`.
 template <int kParity, class V>
 PYOPS_INLINE V alternate_lanes(V a, V b) {
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+  // GCC 12 would permute each register across its halves, and then blend them.
+  if constexpr (sizeof(V) == kVectorBytes && sizeof(LaneOf<V>) == sizeof(float)) {
+    const __m256 within_halves =
+        _mm256_shuffle_ps(bit_cast<__m256>(a), bit_cast<__m256>(b), kParity == 0 ? 0x88 : 0xdd);
+    return bit_cast<V>(_mm256_permute4x64_epi64(bit_cast<__m256i>(within_halves), 0xd8));
+  }
+#endif
   return shuffle<kLanesOf<V>, [](int i) { return 2 * i + kParity; }>(a, b);
 }
 
@@ -80,8 +88,15 @@ PYOPS_INLINE V interleave(V a, V b) {
 }
 
 template <int kHalf, class V>
-PYOPS_INLINE auto half_of(V vector) {
+PYOPS_INLINE Vector<LaneOf<V>, kLanesOf<V> / 2> half_of(V vector) {
   constexpr int kCount = kLanesOf<V> / 2;
+#ifdef __AVX2__
+  // GCC 12 would permute the whole register, which takes twice as long on AMD's cores.
+  if constexpr (kHalf == 1 && sizeof(V) == sizeof(__m256i)) {
+    return bit_cast<Vector<LaneOf<V>, kCount>>(
+        _mm256_extracti128_si256(bit_cast<__m256i>(vector), 1));
+  }
+#endif
   return shuffle<kCount, [](int i) { return kHalf * kCount + i; }>(vector, vector);
 }
 
