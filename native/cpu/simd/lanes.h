@@ -75,6 +75,9 @@ template <int kParity, int kBytes, class V>
 PYOPS_INLINE V alternate_pieces(V a, V b) {
   using Lane = Unsigned<lesser(kBytes, 8)>;
   constexpr int kWidth = kBytes / sizeof(Lane);
+  if constexpr (kWidth == 1) {
+    return bit_cast<V>(alternate_lanes<kParity>(as_lanes<Lane>(a), as_lanes<Lane>(b)));
+  }
   constexpr auto kSource = [](int i) { return (i / kWidth * 2 + kParity) * kWidth + i % kWidth; };
   return bit_cast<V>(
       shuffle<sizeof(V) / sizeof(Lane), kSource>(as_lanes<Lane>(a), as_lanes<Lane>(b)));

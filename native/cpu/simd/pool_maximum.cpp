@@ -94,12 +94,18 @@ struct Tagged {
     if constexpr (kIsFloat) {
       return bit_cast<Lanes>(lane_max(as_lanes<double>(earlier), as_lanes<double>(later)));
     }
-    const Lanes greatest = lane_max(earlier, later);
-    if constexpr (kFitsLane) return greatest;
-    const auto keys = [](Lanes pairs) {
-      return shuffle<kLanesOf<Lanes>, [](int i) { return i | 1; }>(pairs, pairs);
+    if constexpr (kFitsLane) return lane_max(earlier, later);
+    // Each pair's tag (0) or key (1) in both its lanes. As words, so that no shuffle is a long one.
+    const auto both = []<int kPart>(auto flags) {
+      const auto words = as_lanes<int32_t>(flags);
+      constexpr auto kSource = [](int i) { return i / 4 * 4 + 2 * kPart + i % 2; };
+      return as_lanes<int64_t>(shuffle<kLanes<int32_t>, kSource>(words, words));
     };
-    return keys(earlier) == keys(later) ? greatest : keys(earlier) > keys(later) ? earlier : later;
+    const auto is_greater = as_lanes<int64_t>(earlier > later);
+    const auto wins = is_greater | (as_lanes<int64_t>(earlier == later) &
+                                    both.template operator()<0>(is_greater));
+    return bit_cast<Lanes>(both.template operator()<1>(wins) < 0 ? as_lanes<int64_t>(earlier)
+                                                                 : as_lanes<int64_t>(later));
   }
 
   // A register of the first 32 bits of items that are `kWords` times as wide.
