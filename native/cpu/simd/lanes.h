@@ -224,18 +224,24 @@ PYOPS_INLINE Vector<Wide<T>> widen(Stored<T> stored) {
   }
 }
 
-// Each word's top half is the nearest bfloat16.
+// Each word's top half is the nearest bfloat16. A NaN stays one, since arithmetic on bfloat16s
+// leaves its low half zero.
 PYOPS_INLINE Vector<uint32_t> rounded_to_top_half(Vector<float> wide) {
   const auto word = as_lanes<uint32_t>(wide);
-  const auto rounded = word + 0x7fff + (word >> 16 & 1);
-  return wide == wide ? rounded : 0x7fc00000;  // NOLINT(misc-redundant-expression)
+  return word + 0x7fff + (word >> 16 & 1);
 }
 
 // Rounds to nearest, ties to even.
 template <class T>
 PYOPS_INLINE Stored<T> narrow(Vector<Wide<T>> wide) {
   if constexpr (std::is_same_v<T, BFloat16>) {
-    return convert<uint16_t>(rounded_to_top_half(wide) >> 16);
+    const auto bits = rounded_to_top_half(wide) >> 16;
+#if defined(__AVX2__) && !defined(PYOPS_AVX512)
+    return bit_cast<Stored<T>>(
+        _mm_packus_epi32(bit_cast<__m128i>(half_of<0>(bits)), bit_cast<__m128i>(half_of<1>(bits))));
+#else
+    return convert<uint16_t>(bits);
+#endif
   } else if constexpr (std::is_same_v<T, Float16>) {
 #ifdef PYOPS_AVX512
     return bit_cast<Stored<T>>(_mm512_maskz_cvtps_ph(0xffff, wide, _MM_FROUND_TO_NEAREST_INT));
