@@ -1,6 +1,7 @@
 """The shapes, indices and values that pick the CPU's less usual ways."""
 
 import itertools
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -128,6 +129,37 @@ def test_taps_that_are_matched_in_many_channels(kernel):
     if kernel.name.endswith("fortran"):
         geometries = [((64, 26, 25), Window((2, 2), 2, 1), False)] * 3
     kernel.check_all(_of_every(kernel.operator, geometries, dtypes, 3))
+
+
+@every_kernel("max_pool_grad_with_argmax", only=_LEVELS)
+def test_compact_taps_at_the_limits_of_16_bits(kernel):
+    """Those of another tile must not wrap into this one, and every tap must divide exactly."""
+    geometries = [
+        ((1, 200_000), Window((3,), 701, 0, 16_383)),
+        ((1, 200_000), Window((3,), 701, 0, 32_768)),
+        ((1, 150_000), Window((32_768,), 9_001)),
+        ((1, 150_000), Window((65_536,), 9_001)),
+        ((1, 300, 290), Window((255, 257), 3)),
+        ((1, 30, 40, 300), Window((7, 31, 299), 1)),
+        ((1, 9, 140, 150), Window((3, 3, 3), (1, 5, 5), 1)),
+        ((2, 9, 600), Window((1, 256), 1)),
+        ((2, 9, 600), Window((2, 127), 1)),
+    ]
+    rng = np.random.default_rng(18)
+    problems = []
+    for geometry, dtype in itertools.product(geometries, (np.uint8, np.float32)):
+        pooling = Pooling(*geometry, False)
+        count = pooling.window.tap_count
+        taps = rng.integers(count, size=pooling.output_shape)
+        if pooling.window.padding:
+            taps[:] = count // 2
+        dy = rng.integers(1, 9, pooling.output_shape).astype(dtype)
+        problem = gradient_problem(pooling, dy, pooling.positions_from_compact(taps))
+        inputs = (dy, taps.astype(np.uint8 if count <= 256 else np.uint16))
+        problems.append(
+            replace(problem, inputs=inputs, keywords={**problem.keywords, "compact": True})
+        )
+    kernel.check_all(problems)
 
 
 @every_kernel("max_unpool", "max_unpool_grad", only="cpu.fortran")
