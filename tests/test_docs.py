@@ -19,6 +19,8 @@ EXAMPLES = {
 def test_examples_run(page):
     if page == "jax.md":
         pytest.importorskip("jax")  # which has left Python 3.10 behind
+    if any("dask" in block for block in EXAMPLES[page]):
+        pytest.importorskip("dask")
     names = {}
     for block in EXAMPLES[page]:
         exec(compile(block, page, "exec"), names)

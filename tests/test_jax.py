@@ -169,9 +169,9 @@ def test_denormal_numbers_survive(jax):
 
 def test_a_workspace_and_an_empty_batch(jax):
     x = distinct((2, 3, 20, 20)).astype(np.float32)
-    dy = pyops.max_pool(x, 5, 2)
+    dy = pyops.max_pool(x, 10)
     arrays = jax.numpy.asarray(x), jax.numpy.asarray(dy)
-    operator = pyops.Operator("max_pool_grad", kernel_size=5, stride=2)
+    operator = pyops.Operator("max_pool_grad", kernel_size=10)
     assert operator.plan(*arrays).workspace_bytes > 0
     assert np.array_equal(operator(*arrays), operator(x, dy))
     assert pyops.max_pool(arrays[0][:0], 2).shape == (0, 3, 10, 10)
