@@ -13,7 +13,7 @@ import pyops
 from bench.arrays import as_tensors
 from bench.clocks import Call, CpuClock, CudaClock, clock_for
 from bench.results import OurResult, Timing
-from bench.rows import Peer, Row, UnsupportedByPeerError
+from bench.rows import Peer, Row, UnsupportedByPeerError, Workload
 
 # Below this, a GPU call costs more on the host than on the device.
 _SMALL_CALL_BYTES = 1 << 20
@@ -53,20 +53,24 @@ def describe_hardware(device: str) -> str:
 def measure_ours(row: Row, device: str) -> OurResult:
     try:
         workload = row.make_workload()
-        out = workload.ours()
-        # Recycled memory may already hold the right answer.
-        for tensor in as_tensors(out):
-            tensor.fill_(99)
-        workload.ours(out)
-        workload.check(as_tensors(out), from_peer=False)
+        reusing = _check_and_time_with_out(workload, row, device)
         allocating = _time(workload.ours, row, device)
-        # Only on the CPU does a fresh output cost time, in page faults.
-        reusing = _time(lambda: workload.ours(out), row, device) if device == "cpu" else allocating
         plan = workload.plan()
-        return OurResult(allocating, reusing, plan.kernel, plan.workspace_bytes)
+        return OurResult(allocating, reusing or allocating, plan.kernel, plan.workspace_bytes)
     except Exception as error:
         failure = _without_samples("failed", error)
         return OurResult(failure, failure)
+
+
+def _check_and_time_with_out(workload: Workload, row: Row, device: str) -> Timing | None:
+    out = workload.ours()
+    # Recycled memory may already hold the right answer.
+    for tensor in as_tensors(out):
+        tensor.fill_(99)
+    workload.ours(out)
+    workload.check(as_tensors(out), from_peer=False)
+    # Only on the CPU does a fresh output cost time, in page faults.
+    return _time(lambda: workload.ours(out), row, device) if device == "cpu" else None
 
 
 def measure_peer(row: Row, peer: Peer, device: str) -> Timing:
