@@ -20,6 +20,8 @@ GEOMETRIES = [
     ((2, 9, 10, 16), Window((3, 3), 2, 1), True),
     ((6, 8, 8), Window((2, 2)), True),
     ((70,), Window((2,), 3, 1), False),
+    # Too many cells for the GPU to place them.
+    ((2, 150, 140), Window((3, 3), 1, 1), False),
 ]
 
 

@@ -127,9 +127,15 @@ Prepared prepare_tiled_gradient(const PoolProblem& problem, pyops_device device)
     return Refusal{"the window is unusual, or its stride doesn't divide the input"};
   }
   constexpr int kMostPlacedPhases = 6;
-  if (contains(kFloats, problem.dtype) && count_phases(problem) > kMostPlacedPhases)
-    return prepare_scatter(problem, *small, device);
-  return prepare_placed_gradient(problem, device);
+  if (!contains(kFloats, problem.dtype) || count_phases(problem) <= kMostPlacedPhases)
+    return prepare_placed_gradient(problem, device);
+  // Scatter's second launch, which looks for strays, would be much of a small job's time.
+  constexpr int64_t kMostPlacedCells = 40 << 10;
+  if (!problem.compact() && problem.input_count() <= kMostPlacedCells) {
+    Prepared placed = prepare_placed_gradient(problem, device);
+    if (std::holds_alternative<Launch>(placed)) return placed;
+  }
+  return prepare_scatter(problem, *small, device);
 }
 
 // Argmax and then a gather from its taps, if that takes these windows.

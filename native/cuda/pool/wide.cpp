@@ -26,7 +26,6 @@ bool suits_long_forward(const PoolProblem& problem) {
 }
 
 Prepared prepare_long_forward(const PoolProblem& problem, pyops_device device) {
-  constexpr double kLeastOverlapForPasses = 4;
   if (suits_small_norms(problem)) return prepare_small_norms(problem);
   if (overlap_of(problem) >= kLeastOverlapForPasses) {
     if (std::optional<Launch> launch = prepare_separable(problem, device))

@@ -10,6 +10,8 @@
 
 namespace pyops::cuda {
 
+inline constexpr double kLeastOverlapForPasses = 4;
+
 // How many windows read a cell, on average.
 double overlap_of(const PoolProblem& problem);
 

@@ -26,11 +26,23 @@ bool sums_drift(const PoolProblem& problem) {
   return terms(depth) + terms(height) + terms(width) > kLongestSum;
 }
 
+// Passes take a launch for each axis, and waste most of a line that is hardly longer than a window.
+bool is_too_small_for_passes(const PoolProblem& problem) {
+  constexpr int64_t kFewCells = 64 << 10;
+  constexpr int64_t kLongestSides = 64;
+  const auto is_cramped = [](const Axis& axis) { return 2 * axis.input <= 3 * axis.kernel; };
+  return is_separable(problem) && overlap_of(problem) >= kLeastOverlapForPasses &&
+         sum_of_sides(problem) <= kLongestSides &&
+         (problem.input_count() <= kFewCells || std::ranges::all_of(problem.axis, is_cramped));
+}
+
 // The wide kernel takes these at a cost that doesn't grow with the window, or 32 cells at a time.
 bool suits_whole_passes(const PoolProblem& problem) {
   constexpr int64_t kLongSides = 26;
   constexpr double kLeastOverlapOfMasks = 4;
-  if (!is_separable(problem) || problem.reduction == Reduction::kLp) return false;
+  if (!is_separable(problem) || problem.reduction == Reduction::kLp ||
+      is_too_small_for_passes(problem))
+    return false;
   if (problem.dtype == PYOPS_BOOL) return overlap_of(problem) >= kLeastOverlapOfMasks;
   return sum_of_sides(problem) >= kLongSides &&
          (problem.selects() || contains(kFloats, problem.dtype));
@@ -50,6 +62,7 @@ bool may_go_in_pieces(const PoolProblem& problem, const LaneJob& job) {
   constexpr int64_t kLongRow = 12;
   constexpr double kLittleOverlap = 1.5;
   if (problem.adaptive()) return true;
+  if (is_too_small_for_passes(problem)) return false;
   // Columns would take these norms first.
   if (problem.reduction == Reduction::kLp &&
       (problem.tap_count() < kManyTaps || overlap_of(problem) >= kLittleOverlap))
