@@ -91,7 +91,8 @@ def host_allocator(
     shape: tuple[int, ...], dtype: np.dtype[Any], strides: tuple[int, ...] | None = None
 ) -> Callable[[], NDArray[Any]]:
     """Of dense arrays."""
-    make = partial(np.ndarray, shape, dtype, None, 0, strides)
+    ndarray: Callable[..., NDArray[Any]] = np.ndarray
+    make = partial(ndarray, shape, dtype, None, 0, strides)
     is_large = math.prod(shape) * dtype.itemsize >= _RECYCLED_FROM_BYTES
     return partial(recycled, make) if is_large else make
 
