@@ -95,7 +95,7 @@ PyObject* recycling_handler(PyObject* numpy_default) {
 
 PyObject* with_recycled_memory(PyObject* numpy_api, PyObject* make) {
   void** table = static_cast<void**>(PyCapsule_GetPointer(numpy_api, nullptr));
-  const auto set_handler = std::bit_cast<PyObject* (*)(PyObject*)>(table[kSetHandler]);
+  const auto set_handler = reinterpret_cast<PyObject* (*)(PyObject*)>(table[kSetHandler]);
   PyObject* numpy_default = *static_cast<PyObject**>(table[kDefaultHandler]);
   static PyObject* const recycling = recycling_handler(numpy_default);
 
